@@ -1,0 +1,54 @@
+// The one key ordering: NaN of either sign is largest, and -0.0 ties with 0.0.
+#pragma once
+
+#include "common/dtype.h"
+
+namespace baracuda {
+
+// Maps an element's bits to an unsigned key, so that every sort is an ascending sort of keys.
+// The dtype and the direction are data, so kernels are instantiated by element size alone.
+template <class Bits>
+struct KeyOrder {
+  static constexpr Bits kOnes = static_cast<Bits>(~Bits{0});
+  static constexpr Bits kMagnitude = kOnes >> 1;
+  static constexpr Bits kSign = static_cast<Bits>(~kMagnitude);
+
+  bool floating;
+  Bits infinity;  // floats: the magnitude above which NaN starts
+  Bits bias;      // integers: the sign bit, or 0 when unsigned
+  Bits flip;      // all ones when descending
+
+  KeyOrder(DType dtype, bool descending)
+      : floating(is_float(dtype)),
+        infinity(static_cast<Bits>(dtype == DType::kFloat16    ? 0x7c00
+                                   : dtype == DType::kBFloat16 ? 0x7f80
+                                   : dtype == DType::kFloat32  ? 0x7f800000
+                                                               : 0x7ff0000000000000)),
+        bias(dtype == DType::kUInt8 || dtype == DType::kBool ? 0 : kSign),
+        flip(descending ? kOnes : 0) {}
+
+  BARACUDA_INLINE Bits encode(Bits bits) const {
+    if (!floating) return bits ^ bias ^ flip;
+    const Bits magnitude = bits & kMagnitude;
+    const Bits key = bits & kSign ? kSign - magnitude : kSign + magnitude;
+    return (magnitude > infinity ? kOnes : key) ^ flip;
+  }
+
+  // The inverse of encode(), unless is_shared(key).
+  BARACUDA_INLINE Bits decode(Bits key) const {
+    key ^= flip;
+    if (!floating) return key ^ bias;
+    return key & kSign ? key ^ kSign : (kSign - key) | kSign;
+  }
+
+  // Zeros and NaNs have one key for several bit patterns: their bits must come from the input.
+  BARACUDA_INLINE bool is_shared(Bits key) const {
+    key ^= flip;
+    return floating && (key == kSign || key == kOnes);
+  }
+
+  // The bits of an element that no other follows.
+  BARACUDA_INLINE Bits last() const { return floating && flip ? kSign | infinity : decode(kOnes); }
+};
+
+}  // namespace baracuda

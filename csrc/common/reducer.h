@@ -1,0 +1,101 @@
+// Each reduction, described once for the CPU and the GPU.
+//   lift(value, row)   the state of one element
+//   combine(a, b)      the state of a's elements followed by b's
+//   neutral()          a state that changes nothing when it follows another
+// `A` is the accumulator type: float for the 16-bit formats.
+#pragma once
+
+#include <cmath>
+#include <limits>
+
+#include "common/dtype.h"
+
+namespace baracuda {
+
+// Integers wrap on overflow, as PyTorch's do; signed arithmetic would be undefined there.
+template <class A>
+using Wrapping = typename std::conditional_t<std::is_integral_v<A>, std::make_unsigned<A>,
+                                             std::common_type<A>>::type;
+
+template <class A>
+BARACUDA_INLINE A add(A a, A b) {
+  return static_cast<A>(static_cast<Wrapping<A>>(a) + static_cast<Wrapping<A>>(b));
+}
+
+template <class A>
+BARACUDA_INLINE A multiply(A a, A b) {
+  return static_cast<A>(static_cast<Wrapping<A>>(a) * static_cast<Wrapping<A>>(b));
+}
+
+template <class A>
+struct Sum {
+  using State = A;
+  BARACUDA_INLINE State lift(A value, int64_t) const { return value; }
+  BARACUDA_INLINE State combine(State a, State b) const { return add(a, b); }
+  BARACUDA_INLINE State neutral() const { return 0; }
+};
+
+template <class A>
+struct Product {
+  using State = A;
+  BARACUDA_INLINE State lift(A value, int64_t) const { return value; }
+  BARACUDA_INLINE State combine(State a, State b) const { return multiply(a, b); }
+  BARACUDA_INLINE State neutral() const { return 1; }
+};
+
+// The maximum or minimum, and its row. The first of tied rows wins, and so does the first NaN.
+template <class A, class Row = int64_t>
+struct Extremum {
+  struct State {
+    A score;  // the value, mirrored for a minimum
+    Row row;
+  };
+
+  bool smallest;
+
+  // Reverses the order for a minimum, and is its own inverse.
+  BARACUDA_INLINE A mirror(A value) const {
+    using Bits = std::conditional_t<sizeof(A) == 4, uint32_t, uint64_t>;
+    constexpr Bits kFlip = std::is_integral_v<A> ? ~Bits{0} : ~(~Bits{0} >> 1);
+    return bit_cast<A>(bit_cast<Bits>(value) ^ (smallest ? kFlip : 0));
+  }
+  BARACUDA_INLINE State lift(A value, int64_t row) const {
+    return {mirror(value), static_cast<Row>(row)};
+  }
+  BARACUDA_INLINE State combine(State a, State b) const {
+    const bool beaten = !(b.score <= a.score) && a.score == a.score;
+    return {beaten ? b.score : a.score, beaten ? b.row : a.row};
+  }
+  BARACUDA_INLINE State neutral() const {
+    using Limits = std::numeric_limits<A>;
+    return {Limits::has_infinity ? -Limits::infinity() : Limits::lowest(), static_cast<Row>(-1)};
+  }
+  BARACUDA_INLINE A value(State state) const { return mirror(state.score); }
+};
+
+// The maximum and the sum of exp(value - maximum), in one pass.
+template <class A>
+struct SoftmaxScale {
+  struct alignas(2 * sizeof(A)) State {
+    A maximum;
+    A sum;
+  };
+
+  BARACUDA_INLINE State lift(A value, int64_t) const { return {value, 1}; }
+  BARACUDA_INLINE State combine(State a, State b) const {
+    const bool rises = b.maximum > a.maximum;
+    const State high = rises ? b : a, low = rises ? a : b;
+    // Equal infinities have no difference.
+    const A scale = a.maximum == b.maximum ? A{1} : std::exp(low.maximum - high.maximum);
+    return {high.maximum, high.sum + low.sum * scale};
+  }
+  BARACUDA_INLINE State neutral() const { return {-std::numeric_limits<A>::infinity(), 0}; }
+
+  // 0 in a segment that is all -inf; NaN in one that holds NaN or +inf, as torch.softmax gives.
+  BARACUDA_INLINE A normalise(A value, State state) const {
+    if (state.maximum == -std::numeric_limits<A>::infinity()) return 0 * state.sum;
+    return std::exp(value - state.maximum) / (state.sum + (state.maximum - state.maximum));
+  }
+};
+
+}  // namespace baracuda

@@ -1,0 +1,30 @@
+// The device that a problem is planned for and launched on.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace baracuda {
+
+struct Target {
+  bool cuda = false;
+  int multiprocessors = 0;
+  int64_t shared_bytes = 0;  // the most that one block may have
+  int64_t l2_bytes = 0;
+};
+
+struct Stream {
+  Target target;
+  void* handle = nullptr;
+  const char* op = "";  // for errors
+};
+
+namespace gpu {
+
+Target describe_device(const char* op, int index);
+
+// The runtime's version, the driver's version, then the architectures compiled in.
+std::vector<int64_t> build_info();
+
+}  // namespace gpu
+}  // namespace baracuda
