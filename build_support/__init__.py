@@ -1,0 +1,1 @@
+"""Builds libbaracuda.so for setup.py. Not installed with the package."""

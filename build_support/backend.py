@@ -1,0 +1,23 @@
+"""Setuptools' build backend, asking for large build requirements only where they are missing."""
+
+from typing import Any
+
+from setuptools import build_meta
+from setuptools.build_meta import *  # noqa: F403
+
+from build_support import cuda, pytorch, settings
+
+
+def _missing_requirements() -> list[str]:
+    missing = [] if pytorch.find() else [pytorch.REQUIREMENT]
+    if settings.wants_cuda() and not cuda.find():
+        missing.append("pip")
+    return missing
+
+
+def get_requires_for_build_wheel(config_settings: Any = None) -> list[str]:
+    return build_meta.get_requires_for_build_wheel(config_settings) + _missing_requirements()
+
+
+def get_requires_for_build_editable(config_settings: Any = None) -> list[str]:
+    return build_meta.get_requires_for_build_editable(config_settings) + _missing_requirements()

@@ -1,0 +1,32 @@
+"""Packages libbaracuda.so, which build_support/ compiles. docs/installing.md lists the switches."""
+
+import shutil
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.bdist_wheel import bdist_wheel
+from setuptools.command.build_ext import build_ext
+
+from build_support.library import build_library
+
+
+class BuildLibrary(build_ext):
+    def get_ext_filename(self, fullname: str) -> str:
+        # A plain shared library, so its name carries no Python version.
+        return fullname.replace(".", "/") + ".so"
+
+    def build_extension(self, extension: Extension) -> None:
+        target = Path(self.get_ext_fullpath(extension.name))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(build_library(), target)
+
+
+class WheelForEveryPython(bdist_wheel):
+    def get_tag(self) -> tuple[str, str, str]:
+        return "py3", "none", super().get_tag()[2]
+
+
+setup(
+    ext_modules=[Extension("baracuda_torch.libbaracuda", sources=[])],
+    cmdclass={"build_ext": BuildLibrary, "bdist_wheel": WheelForEveryPython},
+)
