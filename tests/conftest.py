@@ -1,0 +1,60 @@
+"""Fixtures, markers and settings that every test file shares."""
+
+import atexit
+import os
+import shutil
+import tempfile
+
+# Inductor's disk cache outlives a change to a backward formula, so each process gets its own.
+os.environ["TORCHINDUCTOR_CACHE_DIR"] = tempfile.mkdtemp(prefix="baracuda-inductor-")
+atexit.register(shutil.rmtree, os.environ["TORCHINDUCTOR_CACHE_DIR"], ignore_errors=True)
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("reference")
+
+_PATIENT = settings(deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile("ci", _PATIENT, max_examples=100, derandomize=True)
+settings.register_profile("long", _PATIENT, max_examples=5000, derandomize=False, print_blob=True)
+settings.load_profile("ci")  # `--hypothesis-profile long` overrides this
+
+
+def pytest_addoption(parser):
+    parser.addoption("--huge", action="store_true", help="run the tests that need an 80 GB GPU")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cuda: runs on a GPU, and is skipped without one")
+    config.addinivalue_line("markers", "huge: needs an 80 GB GPU, and runs only with --huge")
+    if profile := config.getoption("--hypothesis-profile", None):
+        settings.load_profile(profile)
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if "cuda" in item.fixturenames:
+            item.add_marker(pytest.mark.cuda)
+        if item.get_closest_marker("huge") and not config.getoption("--huge"):
+            item.add_marker(pytest.mark.skip(reason="needs --huge"))
+        if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def device(request):
+    """Runs the test once on each device."""
+    return request.param
+
+
+@pytest.fixture
+def cuda():
+    """The device of a test that only makes sense on a GPU."""
+    return "cuda"
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
