@@ -2,10 +2,18 @@
 
 from typing import Any
 
+import setuptools
 from setuptools import build_meta
 from setuptools.build_meta import *  # noqa: F403
 
 from build_support import cuda, pytorch, settings
+
+# Without build isolation nothing enforces pyproject.toml, and an old release fails obscurely.
+if int(setuptools.__version__.split(".")[0]) < 77:
+    raise settings.BuildError(
+        f"the build needs setuptools 77 or newer, got {setuptools.__version__}: "
+        "pip install --upgrade setuptools"
+    )
 
 
 def _missing_requirements() -> list[str]:

@@ -1,10 +1,11 @@
 """Compiles csrc/ into libbaracuda.so with ninja.
 
 torch.utils.cpp_extension is not used: it refuses to build CUDA beside a CPU-only PyTorch and
-ties nvcc's version to PyTorch's. Here .cpp files see PyTorch and no CUDA, and .cu files the reverse.
+ties nvcc's version to PyTorch's. Here .cpp files see PyTorch but not CUDA, .cu files the reverse.
 """
 
 import hashlib
+import importlib.metadata
 import os
 import shlex
 import shutil
@@ -117,14 +118,21 @@ def _shell(command: list[str]) -> str:
     return shlex.join(command).replace("$", "$$")
 
 
+def _find_ninja() -> str:
+    if ninja := shutil.which("ninja"):
+        return ninja
+    # The package's program is not on PATH in a virtual environment that was never activated.
+    for package in importlib.metadata.distributions(name="ninja"):
+        for file in package.files or ():
+            if file.match("bin/ninja"):
+                return str(file.locate())
+    raise BuildError("the build needs ninja: pip install ninja")
+
+
 def _run_ninja(text: str) -> None:
-    # The second place serves a virtual environment that was not activated.
-    ninja = shutil.which("ninja") or shutil.which("ninja", path=Path(sys.executable).parent)
-    if ninja is None:
-        raise BuildError("the build needs ninja: pip install ninja")
     BUILD_DIR.mkdir(exist_ok=True)
     manifest = BUILD_DIR / "build.ninja"
     manifest.write_text(text)
     jobs = ["-j", os.environ["MAX_JOBS"]] if os.environ.get("MAX_JOBS") else []
-    if subprocess.run([ninja, "-f", manifest, *jobs]).returncode:
+    if subprocess.run([_find_ninja(), "-f", manifest, *jobs]).returncode:
         raise BuildError("compiling failed; the compiler's message is above")

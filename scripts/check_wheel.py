@@ -1,0 +1,77 @@
+"""Checks that a wheel is fit to release: python scripts/check_wheel.py dist/*.whl"""
+
+import re
+import struct
+import subprocess
+import sys
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+MAX_BYTES = 50_000_000
+LIBRARY = "baracuda_torch/libbaracuda.so"
+GPU_CODE = {"sm_75", "sm_80", "sm_89", "sm_90", "sm_100", "sm_120", "compute_120"}
+UNSTABLE_SYMBOL = re.compile(r"^_?Py|\b(at|c10|caffe2|torch|pybind11)::")
+UNSTABLE_LIBRARY = re.compile(r"python|c10|cuda")
+
+
+def output_of(*command: str | Path) -> str:
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+def gpu_code(library: Path) -> Iterator[set[str]]:
+    """The machine code (sm_) and PTX (compute_) of each compiled .cu file.
+
+    Reads the fat binaries' headers, since NVIDIA's compiler comes without cuobjdump.
+    """
+    section = library.with_suffix(".fatbin")
+    output_of("objcopy", "-O", "binary", "--only-section=.nv_fatbin", library, section)
+    data = section.read_bytes()
+    end = 0
+    while (start := data.find(b"\x50\xed\x55\xba", end)) >= 0:
+        header_size, size = struct.unpack_from("<6xHQ", data, start)
+        entry, end = start + header_size, start + header_size + size
+        found = set()
+        while entry < end:
+            kind, header_size, size, capability = struct.unpack_from("<H2xIQ12xI", data, entry)
+            found.add(f"{'compute' if kind == 1 else 'sm'}_{capability}")
+            entry += header_size + size
+        yield found
+
+
+def library_faults(library: Path) -> Iterator[str]:
+    imported = output_of("nm", "--dynamic", "--undefined-only", "--demangle", library)
+    for symbol in re.findall(r"^ +\w (.*)$", imported, re.MULTILINE):
+        if UNSTABLE_SYMBOL.search(symbol):
+            yield f"imports {symbol}"
+    for needed in re.findall(r"NEEDED +(\S+)", output_of("objdump", "-p", library)):
+        if UNSTABLE_LIBRARY.search(needed):
+            yield f"links to {needed}"
+    for found in list(gpu_code(library)) or [set()]:
+        if found != GPU_CODE:
+            yield f"holds GPU code for {sorted(found)}, not {sorted(GPU_CODE)}"
+
+
+def faults(wheel: Path) -> Iterator[str]:
+    if not re.search(r"-py3-none-\w*linux\w+\.whl$", wheel.name):
+        yield "is not tagged py3-none-<platform>"
+    if wheel.stat().st_size >= MAX_BYTES:
+        yield f"is not under {MAX_BYTES} bytes"
+    with zipfile.ZipFile(wheel) as archive, tempfile.TemporaryDirectory() as folder:
+        if "baracuda_torch/py.typed" not in archive.namelist():
+            yield "lacks py.typed"
+        yield from library_faults(Path(archive.extract(LIBRARY, folder)))
+
+
+def main(wheel: Path) -> None:
+    if found := list(faults(wheel)):
+        sys.exit("\n".join(f"{wheel.name} {fault}" for fault in found))
+    megabytes = wheel.stat().st_size / 1e6
+    print(f"{wheel.name}: {megabytes:.1f} MB, stable ABI only, {' '.join(sorted(GPU_CODE))}")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    main(Path(sys.argv[1]))

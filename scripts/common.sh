@@ -1,0 +1,22 @@
+# The set-up that the scripts share. Sourcing this file moves to the project's root.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+# Creates and activates .venv, with the given extras of pyproject.toml.
+enter_environment() {
+  local python=${PYTHON:-python3}
+  if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 10))'; then
+    echo "baracuda_torch: Python 3.10 or newer is needed; set PYTHON to one" >&2
+    exit 1
+  fi
+  "$python" -m build_support.environment "$@"
+  export PATH="$PWD/.venv/bin:$PATH" PYTHONPATH="$PWD${PYTHONPATH:+:$PYTHONPATH}"
+}
+
+# Without a GPU the CUDA kernels cannot run, so one architecture is enough to see that they compile.
+build_in_place() {
+  if ! python -c 'from build_support.architectures import local; raise SystemExit(not local())'; then
+    export TORCH_CUDA_ARCH_LIST=${TORCH_CUDA_ARCH_LIST:-9.0+PTX}
+  fi
+  python setup.py --quiet build_ext --inplace
+}
