@@ -119,13 +119,14 @@ def _shell(command: list[str]) -> str:
 
 
 def _find_ninja() -> str:
-    if ninja := shutil.which("ninja"):
-        return ninja
-    # The package's program is not on PATH in a virtual environment that was never activated.
+    # The Python package comes first, activated or not, as it does in an isolated build:
+    # releases of ninja cannot read each other's logs, and so would compile everything again.
     for package in importlib.metadata.distributions(name="ninja"):
         for file in package.files or ():
             if file.match("bin/ninja"):
                 return str(file.locate())
+    if ninja := shutil.which("ninja"):
+        return ninja
     raise BuildError("the build needs ninja: pip install ninja")
 
 
