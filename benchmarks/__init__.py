@@ -1,0 +1,1 @@
+"""Races of baracuda_torch against PyTorch. docs/benchmarks.md describes the method."""

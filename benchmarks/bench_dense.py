@@ -1,0 +1,48 @@
+"""Races of fill_, full and trace."""
+
+import torch
+
+import baracuda_torch as bt
+
+from .checks import require_close, require_equal
+from .inputs import dtype_name, normal, size_name
+from .race import Peer, Race
+
+VALUE = 3
+
+
+def fill(numel: int, dtype: torch.dtype, device: str, host_bound: bool = False) -> Race:
+    x = torch.zeros(numel, dtype=dtype, device=device)
+    return Race(
+        f"{size_name(numel)} {dtype_name(dtype)}",
+        lambda: bt.fill_(x, VALUE),
+        lambda out: require_equal(out, torch.full_like(x, VALUE)),
+        [Peer("fill_", lambda: x.fill_(VALUE))],
+        x.nbytes,
+        host_bound,
+    )
+
+
+def full(numel: int, dtype: torch.dtype, device: str, host_bound: bool = False) -> Race:
+    peer = Peer("full", lambda: torch.full((numel,), VALUE, dtype=dtype, device=device))
+    return Race(
+        f"{size_name(numel)} {dtype_name(dtype)}",
+        lambda: bt.full((numel,), VALUE, dtype=dtype, device=device),
+        lambda out: require_equal(out, peer.call()),
+        [peer],
+        numel * dtype.itemsize,
+        host_bound,
+    )
+
+
+def trace(numel: int, dtype: torch.dtype, device: str, host_bound: bool = False) -> Race:
+    n = round(numel**0.5)
+    x = normal((n, n), dtype, device)
+    diagonal = x.diagonal().double()
+    return Race(
+        f"{n} x {n} {dtype_name(dtype)}",
+        lambda: bt.trace(x),
+        lambda out: require_close(out, diagonal.sum(), diagonal.abs().sum(), dtype),
+        [Peer("trace", lambda: torch.trace(x))],
+        host_bound=host_bound,
+    )

@@ -1,0 +1,234 @@
+"""Races of index_add_, index_select and the segment family on one set of rows and ids."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from importlib import import_module
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import baracuda_torch as bt
+
+from . import peers
+from .checks import require, require_close, require_equal
+from .inputs import dtype_name, make_ids, normal, scaled, size_name
+from .race import Check, Peer, Race
+from .timing import Call
+
+Recipe = Callable[..., Tensor]
+
+ADDS = (peers.index_add_, peers.scatter_add_, peers.scatter_reduce_)
+MEANS = (peers.scatter_mean, peers.index_add_mean, peers.reduce_mean)
+
+
+@dataclass
+class SegmentProblem:
+    """Inputs, references and peers are made on first use and shared between the races."""
+
+    rows: int
+    width: int
+    segments: int
+    dtype: torch.dtype = torch.float32
+    spread: str = "uniform"
+    host_bound: bool = False
+    device: str = "cpu"
+
+    def on(self, device: str, scale: float) -> "SegmentProblem":
+        rows, segments = scaled(self.rows, scale), scaled(self.segments, scale)
+        return replace(self, rows=rows, segments=segments, device=device)
+
+    def __str__(self) -> str:
+        sizes = f"{size_name(self.rows)} x {self.width} -> {size_name(self.segments)}"
+        suffix = "" if self.spread == "uniform" else f", {self.spread} ids"
+        return f"{sizes} {dtype_name(self.dtype)}{suffix}"
+
+    @cached_property
+    def ids(self) -> Tensor:
+        return make_ids(self.spread, self.rows, self.segments, self.device)
+
+    @cached_property
+    def data(self) -> Tensor:
+        return self._normal(self.rows, seed=2)
+
+    @cached_property
+    def table(self) -> Tensor:
+        return self._normal(self.segments, seed=3)
+
+    def add(self, deterministic: bool = False, deterministic_peers: bool = False) -> Race:
+        dst, ids, data = self.table.clone(), self.ids, self.data
+
+        def check(out: Tensor) -> None:
+            total, magnitude = self._sums
+            require_close(out, total + self.table, magnitude + self.table.abs(), self.dtype)
+
+        rivals = self._add_peers
+        if deterministic_peers:
+            rivals = _deterministic(ADDS[:2], self.table.clone(), ids, data)
+        ours = partial(bt.index_add_, dst, 0, ids, data, deterministic=deterministic)
+        return self._race(ours, check, rivals, 2 * self._used_table_bytes)
+
+    def mean(self, deterministic: bool = False, deterministic_peers: bool = False) -> Race:
+        rivals = self._mean_peers
+        if deterministic_peers:
+            rivals = _deterministic(MEANS[:2], *self._arguments)
+        ours = partial(bt.segment_mean, *self._arguments, deterministic=deterministic)
+        return self._race(ours, self._check_mean, rivals, self.table.nbytes)
+
+    def grouped_mean(self) -> Race:
+        ours = partial(bt.segment_mean, self.data, bt.Segments.from_ids(self.ids, self.segments))
+        return self._race(ours, self._check_mean, self._mean_peers, self.table.nbytes)
+
+    def max(self) -> Race:
+        ours = partial(bt.segment_max, *self._arguments)
+        rivals = _eager([peers.reduce_amax], *self._arguments)
+        positions_bytes = self.table.numel() * torch.int64.itemsize
+        return self._race(ours, self._check_max, rivals, self.table.nbytes + positions_bytes)
+
+    def select(self) -> Race:
+        return self._race(
+            partial(bt.index_select, self.table, 0, self.ids),
+            lambda out: require_equal(out, self.table[self.ids]),
+            self._gather_peers,
+            self._used_table_bytes,
+        )
+
+    def mean_backward(self, against_gather: bool = False) -> Race:
+        """`against_gather` races it against a bare gather, which neither counts nor divides."""
+
+        def check(dx: Tensor) -> None:
+            exact = (self.table.double() / self._divisors)[self.ids]
+            require_close(dx, exact, exact.abs(), self.dtype)
+
+        recipe = _eager([peers.mean_backward], self.table, self.ids)
+        ours = partial(bt.segment_mean_backward, self.table, self.ids)
+        rivals = self._gather_peers if against_gather else recipe
+        return self._race(ours, check, rivals, self._used_table_bytes)
+
+    def softmax(self) -> Race:
+        def check(out: Tensor) -> None:
+            require_close(out, self._softmax, self._softmax_slack * self._softmax, self.dtype)
+
+        ours = partial(bt.segment_softmax, *self._arguments)
+        rivals = _eager([peers.softmax_recipe], *self._arguments)
+        return self._race(ours, check, rivals, self.data.nbytes)
+
+    def softmax_backward(self) -> Race:
+        x, grad = self.data.detach().requires_grad_(), self._normal(self.rows, seed=4)
+
+        def backward_of(softmax: Recipe) -> Call:
+            y = softmax(x, self.ids, self.segments)
+            return lambda: torch.autograd.grad(y, x, grad, retain_graph=True)[0]
+
+        def check(dx: Tensor) -> None:
+            y, terms = self._softmax, self._softmax * grad
+            exact = terms - y * self._sum(terms)[self.ids]
+            magnitude = terms.abs() + y * self._sum(terms.abs())[self.ids]
+            require_close(dx, exact, self._softmax_slack * magnitude, self.dtype)
+
+        rivals = [Peer("softmax_recipe", backward_of(peers.softmax_recipe))]
+        return self._race(backward_of(bt.segment_softmax), check, rivals, 2 * self.data.nbytes)
+
+    def scatter_layer(self, reduce: str) -> Race:
+        """The torch-scatter function against the operator under it."""
+        function = getattr(import_module("baracuda_torch.scatter"), f"scatter_{reduce}")
+        check = {
+            "sum": lambda out: require_close(out, *self._sums, self.dtype),
+            "mean": self._check_mean,
+            "max": partial(self._check_max, empty_position=self.rows),
+        }[reduce]
+        name = f"segment_{reduce}"
+        operator = Peer(name, partial(getattr(bt, name), *self._arguments))
+        ours = partial(function, self.data, self.ids, dim=0, dim_size=self.segments)
+        return Race(str(self), ours, check, [operator], host_bound=self.host_bound)
+
+    def _race(self, ours: Call, check: Check, rivals: Sequence[Peer], other_bytes: int) -> Race:
+        compulsory = self.data.nbytes + self.ids.nbytes + other_bytes
+        return Race(str(self), ours, check, rivals, compulsory, self.host_bound)
+
+    def _normal(self, rows: int, seed: int) -> Tensor:
+        # A width of 1 is a vector, as a user would pass it; PyTorch is faster on that, too.
+        return normal((rows, self.width), self.dtype, self.device, seed).squeeze(1)
+
+    @property
+    def _arguments(self) -> tuple[Tensor, Tensor, int]:
+        return self.data, self.ids, self.segments
+
+    @cached_property
+    def _add_peers(self) -> list[Peer]:
+        arguments = self.table.clone(), self.ids, self.data
+        # Inductor lowers scatter_reduce_("sum") and scatter_add_ to the same kernel.
+        return _eager(ADDS, *arguments) + _compiled(ADDS[:2], *arguments)
+
+    @cached_property
+    def _mean_peers(self) -> list[Peer]:
+        # Inductor has no kernel for scatter_reduce_("mean"): it calls the eager one.
+        return _eager(MEANS, *self._arguments) + _compiled(MEANS[:2], *self._arguments)
+
+    @cached_property
+    def _gather_peers(self) -> list[Peer]:
+        eager = _eager([peers.index_select, peers.subscript], self.table, self.ids)
+        return eager + _compiled([peers.subscript], self.table, self.ids)
+
+    def _sum(self, terms: Tensor) -> Tensor:
+        return peers.scatter_add_(peers.zeros_for(terms, self.segments), self.ids, terms)
+
+    @cached_property
+    def _sums(self) -> tuple[Tensor, Tensor]:
+        """The float64 sums of the rows and of their absolute values."""
+        return self._sum(self.data.double()), self._sum(self.data.abs().double())
+
+    @cached_property
+    def _counts(self) -> Tensor:
+        return peers.along_rows(self.ids.bincount(minlength=self.segments), self.data)
+
+    @property
+    def _divisors(self) -> Tensor:
+        return self._counts.clamp(min=1)
+
+    @property
+    def _used_table_bytes(self) -> int:
+        return int(self._counts.count_nonzero()) * self.width * self.dtype.itemsize
+
+    @cached_property
+    def _softmax(self) -> Tensor:
+        exp = self.data.double().exp()
+        return exp / self._sum(exp)[self.ids]
+
+    @property
+    def _softmax_slack(self) -> Tensor:
+        """Terms of one sign drift as the root of their count, and exp adds an error of its own."""
+        return 2 + self._divisors.sqrt()[self.ids] / 4
+
+    def _check_mean(self, out: Tensor) -> None:
+        total, magnitude = self._sums
+        require_close(out, total / self._divisors, magnitude / self._divisors, self.dtype)
+
+    def _check_max(self, result: tuple[Tensor, Tensor], empty_position: int = -1) -> None:
+        values, positions = result
+        empty = (self._counts == 0).expand_as(values)
+        require(torch.where(empty, (positions == empty_position) & (values == 0), True), "empties")
+        require(empty | ((positions >= 0) & (positions < self.rows)), "positions within the rows")
+        positions = positions.masked_fill(empty, 0)
+        segment = peers.along_rows(torch.arange(self.segments, device=self.device), values)
+        require(empty | (self.ids[positions] == segment), "a position in its own segment")
+        require(empty | (self.data.gather(0, positions) == values), "the value at the position")
+        best, row = values[self.ids], torch.arange(self.rows, device=self.device)
+        later = peers.along_rows(row, values) >= positions[self.ids]
+        require((self.data < best) | ((self.data == best) & later), "the first largest row")
+
+
+def _eager(recipes: Sequence[Recipe], *args: Any) -> list[Peer]:
+    return [Peer(recipe.__name__, partial(recipe, *args)) for recipe in recipes]
+
+
+def _compiled(recipes: Sequence[Recipe], *args: Any) -> list[Peer]:
+    return [
+        Peer(f"compiled {r.__name__}", partial(peers.call_compiled, r, *args), compiled=True)
+        for r in recipes
+    ]
+
+
+def _deterministic(recipes: Sequence[Recipe], *args: Any) -> list[Peer]:
+    return [Peer(f"det. {r.__name__}", partial(peers.deterministically, r, *args)) for r in recipes]

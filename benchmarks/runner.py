@@ -1,0 +1,161 @@
+"""What the benchmark commands share: options, the loop over races, the table and the JSON file."""
+
+import argparse
+import dataclasses
+import json
+import multiprocessing
+import os
+import platform
+import re
+import shlex
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import baracuda_torch
+
+from .race import Entry, Result, run_entry
+from .timing import Meter
+
+Entries = Callable[[argparse.Namespace], Iterator[Entry]]
+
+COPY_BYTES = 2**30
+SAVE_EVERY_S = 1.0
+MAX_COMPILING_PROCESSES = 12
+HEADER = (
+    f"{'group':<13}{'row':<10}{'ours ms':>8}{'peer ms':>9} {'peer':<22}"
+    f"{'ratio':>6}{'target':>10} {'':<4}{'floor':>5} peak MiB, ours/peer"
+)
+
+
+def make_parser(module: str, description: str, budget_ms: float) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=f"python -m {module}", description=description)
+    add = parser.add_argument
+    add("select", nargs="?", default="", help='regular expression searched for in "GROUP ROW"')
+    add("--device", choices=["cuda", "cpu"], default="cuda" if torch.cuda.is_available() else "cpu")
+    add("--json", type=Path, metavar="FILE", help="write the results here as they come")
+    add("--no-compile", action="store_true", help="leave out whatever uses torch.compile")
+    add("--scale", type=float, default=1.0, help="multiply the sizes by this, for a smoke run")
+    add("--budget", type=float, default=budget_ms, metavar="MS", help="time spent on each timing")
+    add("--list", action="store_true", help="name the selected races and stop")
+    parser.set_defaults(command=f"{parser.prog} {shlex.join(sys.argv[1:])}".strip())
+    return parser
+
+
+def run(
+    entries: Entries,
+    options: argparse.Namespace,
+    *,
+    compiled_groups: tuple[str, ...] = (),
+    show: Callable[[Result], bool] = lambda result: True,
+) -> list[Result]:
+    """Runs the selected entries. The peers of `compiled_groups` are compiled ahead, in parallel."""
+    names = [(entry.group, entry.row) for entry in _selected(entries, options)]
+    if not names:
+        sys.exit(f"no race matches {options.select!r}; --list names them")
+    if options.list:
+        print("\n".join(" ".join(name) for name in names))
+        sys.exit()
+    if options.device == "cuda" and not torch.cuda.is_available():
+        sys.exit("PyTorch sees no GPU; use --device cpu")
+
+    began = saved = time.monotonic()
+    if not options.no_compile:
+        _compile_ahead(entries, options, [name for name in names if name[0] in compiled_groups])
+    meter = Meter(torch.device(options.device), options.budget)
+    bandwidth = meter.copy_bandwidth(int(COPY_BYTES * min(options.scale, 1)))
+    setting = _describe_setting(options, bandwidth)
+    print(f"{setting['device']}, PyTorch {setting['torch']}, copy {bandwidth / 1e9:.0f} GB/s")
+    print(HEADER)
+    results = []
+    for entry in _selected(entries, options):
+        results.append(run_entry(entry, meter, bandwidth, not options.no_compile))
+        if results[-1].error or show(results[-1]):
+            print(format_result(results[-1]), flush=True)
+        if options.json and (len(results) == len(names) or time.monotonic() > saved + SAVE_EVERY_S):
+            _save(options.json, setting, results)
+            saved = time.monotonic()
+    print(f"{len(results)} races in {time.monotonic() - began:.0f} s")
+    return results
+
+
+def conclude(results: list[Result]) -> int:
+    """Prints the tally and returns the exit status: a missed target is no failure, an error is."""
+    judged = [result for result in results if result.met is not None]
+    missed = sum(not result.met for result in judged)
+    errors = sum(result.error is not None for result in results)
+    print(f"{missed} of {len(judged)} targets missed, {errors} errors")
+    return 1 if errors else 0
+
+
+def format_result(r: Result) -> str:
+    line = f"{r.group:<12} {r.row:<10}"
+    if r.ratio is not None:
+        verdict = {True: "met", False: "MISS", None: ""}[r.met]
+        share = f"{r.floor_share:.0%}" if r.floor_share else ""
+        line += f"{r.ours_ms:8.4f}{r.peer_ms:9.4f} {r.peer:<22}{r.ratio:6.2f}"
+        line += f"{r.target or '':>10} {verdict:<4}{share:>5}"
+    if r.peer_peak_bytes is not None:
+        line += f" {r.peak_bytes / 2**20:.0f}/{r.peer_peak_bytes / 2**20:.0f}"
+    return f"{line} ERROR {r.error}" if r.error else line.rstrip()
+
+
+def _selected(entries: Entries, options: argparse.Namespace) -> Iterator[Entry]:
+    return (e for e in entries(options) if re.search(options.select, f"{e.group} {e.row}"))
+
+
+def _compile_ahead(
+    entries: Entries, options: argparse.Namespace, names: list[tuple[str, str]]
+) -> None:
+    """Fills Inductor's disk cache, a process to a row, and is over before any timing starts."""
+    rows = {row: [name for name in names if name[1] == row] for _, row in names}
+    workers = min(len(rows), (os.cpu_count() or 1) - 1, MAX_COMPILING_PROCESSES)
+    if workers > 1:
+        with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+            # Failures are left unread here: they recur, and are reported, in the race itself.
+            for row_names in rows.values():
+                pool.submit(_call_compiled_peers, entries, options, row_names)
+
+
+def _call_compiled_peers(
+    entries: Entries, options: argparse.Namespace, names: list[tuple[str, str]]
+) -> None:
+    for entry in entries(options):
+        if (entry.group, entry.row) in names:
+            for peer in entry.prepare().peers:
+                if peer.compiled:
+                    peer.call()
+
+
+def _describe_setting(options: argparse.Namespace, bandwidth: float) -> dict[str, Any]:
+    on_gpu = options.device == "cuda"
+    return {
+        "device": torch.cuda.get_device_name() if on_gpu else _describe_cpu(),
+        "torch": str(torch.__version__),
+        "baracuda_torch": getattr(baracuda_torch, "__version__", None),
+        "python": platform.python_version(),
+        "command": options.command,
+        "scale": options.scale,
+        "compiled_peers": not options.no_compile,
+        "copy_bytes_per_s": bandwidth,
+    }
+
+
+def _describe_cpu() -> str:
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
+    return f"{model[1] if model else platform.machine()} ({torch.get_num_threads()} threads)"
+
+
+def _save(path: Path, setting: dict[str, Any], results: list[Result]) -> None:
+    """One result to a line, replaced whole, so that a run cut short leaves a valid file."""
+    lines = ",\n".join(json.dumps(dataclasses.asdict(result)) for result in results)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(path.name + ".part")
+    draft.write_text(f'{{"setting": {json.dumps(setting)}, "results": [\n{lines}\n]}}\n')
+    draft.replace(path)

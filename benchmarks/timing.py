@@ -1,0 +1,81 @@
+"""Measures time, peak memory and copy bandwidth on one device."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+
+Call = Callable[[], object]
+
+MIN_REPEATS = 3
+MAX_REPEATS = 40
+SLOW_MS = 200.0  # one sample of a call this slow is as good as three
+CALLS_PER_BURST = 100
+
+
+class Meter:
+    def __init__(self, device: torch.device, budget_ms: float) -> None:
+        self.device = device
+        self.budget_ms = budget_ms
+        self.on_gpu = device.type == "cuda"
+        if self.on_gpu:
+            l2_bytes = torch.cuda.get_device_properties(device).L2_cache_size
+            self._evictor = torch.zeros(l2_bytes, dtype=torch.float32, device=device)
+
+    def time(self, call: Call, *, host_bound: bool = False, hopeless_ms: float = math.inf) -> float:
+        """Median milliseconds of `call`. One sample suffices if it is over `hopeless_ms`."""
+        if host_bound:
+            sample, calls = self._wall_samples, CALLS_PER_BURST
+        else:
+            sample, calls = (self._event_samples if self.on_gpu else self._wall_samples), 1
+        call()
+        (estimate,) = sample(call, 1, calls)
+        if estimate > min(hopeless_ms, SLOW_MS):
+            return estimate
+        affordable = int(self.budget_ms / (estimate * calls))
+        repeats = min(max(affordable, MIN_REPEATS), MAX_REPEATS)
+        return statistics.median(sample(call, repeats, calls))
+
+    def peak_bytes(self, call: Call) -> int | None:
+        """The most that `call` holds at once, outputs included. The CPU keeps no such count."""
+        if not self.on_gpu:
+            return None
+        torch.cuda.reset_peak_memory_stats(self.device)
+        before = torch.cuda.memory_stats(self.device)["requested_bytes.all.current"]
+        call()
+        return torch.cuda.memory_stats(self.device)["requested_bytes.all.peak"] - before
+
+    def copy_bandwidth(self, num_bytes: int) -> float:
+        """Bytes read plus bytes written per second by a plain copy."""
+        source = torch.ones(max(num_bytes // 4, 1), device=self.device)
+        target = torch.empty_like(source)
+        return 2 * source.nbytes / self.time(lambda: target.copy_(source)) * 1e3
+
+    def _event_samples(self, call: Call, repeats: int, calls: int) -> list[float]:
+        pairs = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(repeats)]
+        for start, end in pairs:
+            # Reading, unlike writing, leaves no dirty lines for the timed call to write back.
+            self._evictor.sum()
+            start.record()
+            for _ in range(calls):
+                call()
+            end.record()
+        self._wait()
+        return [start.elapsed_time(end) / calls for start, end in pairs]
+
+    def _wall_samples(self, call: Call, repeats: int, calls: int) -> list[float]:
+        samples = []
+        for _ in range(repeats):
+            self._wait()
+            start = time.perf_counter()
+            for _ in range(calls):
+                call()
+            self._wait()
+            samples.append((time.perf_counter() - start) * 1e3 / calls)
+        return samples
+
+    def _wait(self) -> None:
+        if self.on_gpu:
+            torch.cuda.synchronize(self.device)
