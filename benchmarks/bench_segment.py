@@ -69,6 +69,11 @@ class SegmentProblem:
         ours = partial(bt.index_add_, dst, 0, ids, data, deterministic=deterministic)
         return self._race(ours, check, rivals, 2 * self._used_table_bytes)
 
+    def sum(self) -> Race:
+        ours = partial(bt.segment_sum, *self._arguments)
+        rivals = _eager([peers.scatter_sum, peers.index_add_sum], *self._arguments)
+        return self._race(ours, self._check_sum, rivals, self.table.nbytes)
+
     def mean(self, deterministic: bool = False, deterministic_peers: bool = False) -> Race:
         rivals = self._mean_peers
         if deterministic_peers:
@@ -134,7 +139,7 @@ class SegmentProblem:
         """The torch-scatter function against the operator under it."""
         function = getattr(import_module("baracuda_torch.scatter"), f"scatter_{reduce}")
         check = {
-            "sum": lambda out: require_close(out, *self._sums, self.dtype),
+            "sum": self._check_sum,
             "mean": self._check_mean,
             "max": partial(self._check_max, empty_position=self.rows),
         }[reduce]
@@ -172,7 +177,7 @@ class SegmentProblem:
         return eager + _compiled([peers.subscript], self.table, self.ids)
 
     def _sum(self, terms: Tensor) -> Tensor:
-        return peers.scatter_add_(peers.zeros_for(terms, self.segments), self.ids, terms)
+        return peers.scatter_sum(terms, self.ids, self.segments)
 
     @cached_property
     def _sums(self) -> tuple[Tensor, Tensor]:
@@ -200,6 +205,9 @@ class SegmentProblem:
     def _softmax_slack(self) -> Tensor:
         """Terms of one sign drift as the root of their count, and exp adds an error of its own."""
         return 2 + self._divisors.sqrt()[self.ids] / 4
+
+    def _check_sum(self, out: Tensor) -> None:
+        require_close(out, *self._sums, self.dtype)
 
     def _check_mean(self, out: Tensor) -> None:
         total, magnitude = self._sums

@@ -32,6 +32,14 @@ def zeros_for(data: Tensor, segments: int) -> Tensor:
     return data.new_zeros(segments, *data.shape[1:])
 
 
+def scatter_sum(data: Tensor, ids: Tensor, segments: int) -> Tensor:
+    return scatter_add_(zeros_for(data, segments), ids, data)
+
+
+def index_add_sum(data: Tensor, ids: Tensor, segments: int) -> Tensor:
+    return index_add_(zeros_for(data, segments), ids, data)
+
+
 def counts(data: Tensor, ids: Tensor, segments: int) -> Tensor:
     """Rows per segment, at least 1, as PyTorch Geometric counts them: in the dtype of `data`."""
     count = data.new_zeros(segments).scatter_add_(0, ids, data.new_ones(ids.shape))
@@ -39,11 +47,11 @@ def counts(data: Tensor, ids: Tensor, segments: int) -> Tensor:
 
 
 def scatter_mean(data: Tensor, ids: Tensor, segments: int) -> Tensor:
-    return scatter_add_(zeros_for(data, segments), ids, data) / counts(data, ids, segments)
+    return scatter_sum(data, ids, segments) / counts(data, ids, segments)
 
 
 def index_add_mean(data: Tensor, ids: Tensor, segments: int) -> Tensor:
-    return index_add_(zeros_for(data, segments), ids, data) / counts(data, ids, segments)
+    return index_add_sum(data, ids, segments) / counts(data, ids, segments)
 
 
 def reduce_mean(data: Tensor, ids: Tensor, segments: int) -> Tensor:
@@ -70,7 +78,7 @@ def mean_backward(grad: Tensor, ids: Tensor) -> Tensor:
 
 def softmax_recipe(data: Tensor, ids: Tensor, segments: int) -> Tensor:
     exp = (data - reduce_amax(data.detach(), ids, segments).index_select(0, ids)).exp()
-    return exp / scatter_add_(zeros_for(data, segments), ids, exp).index_select(0, ids)
+    return exp / scatter_sum(exp, ids, segments).index_select(0, ids)
 
 
 def deterministically(function: Callable[..., Tensor], *args: Any) -> Tensor:

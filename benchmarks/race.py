@@ -32,6 +32,7 @@ class Race:
     compulsory_bytes: int | None = None
     host_bound: bool = False
     weigh: bool = False  # whether to measure peak memory too
+    compiled: bool = False  # whether `ours` goes through torch.compile
 
 
 @dataclass
@@ -47,10 +48,14 @@ class Result:
     ratio: float | None = None
     floor_ms: float | None = None
     peak_bytes: int | None = None
-    peer_peak_bytes: int | None = None
+    peers_peak_bytes: dict[str, int] = field(default_factory=dict)
     target: str | None = None
     met: bool | None = None
     error: str | None = None
+
+    @property
+    def peer_peak_bytes(self) -> int | None:
+        return self.peers_peak_bytes.get(self.peer)
 
     @property
     def floor_share(self) -> float | None:
@@ -110,9 +115,9 @@ def run_entry(entry: Entry, meter: Meter, bandwidth: float, use_compiled: bool) 
         peers = [peer for peer in race.peers if use_compiled or not peer.compiled]
         best = _time_peers(peers, meter, race.host_bound, result)
         result.peer, result.peer_ms, result.ratio = best.name, best.ms, best.ms / result.ours_ms
-        if race.weigh:
+        if race.weigh and meter.on_gpu:
             result.peak_bytes = meter.peak_bytes(race.ours)
-            result.peer_peak_bytes = meter.peak_bytes(best.call)
+            result.peers_peak_bytes = {peer.name: meter.peak_bytes(peer.call) for peer in peers}
         if entry.target and not result.error:
             result.met = entry.target.is_met(result)
     except Exception as error:

@@ -27,10 +27,6 @@ Entries = Callable[[argparse.Namespace], Iterator[Entry]]
 COPY_BYTES = 2**30
 SAVE_EVERY_S = 1.0
 MAX_COMPILING_PROCESSES = 12
-HEADER = (
-    f"{'group':<13}{'row':<10}{'ours ms':>8}{'peer ms':>9} {'peer':<22}"
-    f"{'ratio':>6}{'target':>10} {'':<4}{'floor':>5} peak MiB, ours/peer"
-)
 
 
 def make_parser(module: str, description: str, budget_ms: float) -> argparse.ArgumentParser:
@@ -43,18 +39,16 @@ def make_parser(module: str, description: str, budget_ms: float) -> argparse.Arg
     add("--scale", type=float, default=1.0, help="multiply the sizes by this, for a smoke run")
     add("--budget", type=float, default=budget_ms, metavar="MS", help="time spent on each timing")
     add("--list", action="store_true", help="name the selected races and stop")
-    parser.set_defaults(command=f"{parser.prog} {shlex.join(sys.argv[1:])}".strip())
+    parser.set_defaults(module=module, command=_without_json(parser.prog, sys.argv[1:]))
     return parser
 
 
 def run(
     entries: Entries,
     options: argparse.Namespace,
-    *,
     compiled_groups: tuple[str, ...] = (),
-    show: Callable[[Result], bool] = lambda result: True,
 ) -> list[Result]:
-    """Runs the selected entries. The peers of `compiled_groups` are compiled ahead, in parallel."""
+    """Runs the selected entries. What `compiled_groups` compile is compiled first, in parallel."""
     names = [(entry.group, entry.row) for entry in _selected(entries, options)]
     if not names:
         sys.exit(f"no race matches {options.select!r}; --list names them")
@@ -71,12 +65,15 @@ def run(
     bandwidth = meter.copy_bandwidth(int(COPY_BYTES * min(options.scale, 1)))
     setting = _describe_setting(options, bandwidth)
     print(f"{setting['device']}, PyTorch {setting['torch']}, copy {bandwidth / 1e9:.0f} GB/s")
-    print(HEADER)
+    row_width = max(len(row) for _, row in names)
+    print(
+        f"{'race':<{13 + row_width}}{'ours ms':>9}{'peer ms':>9} {'peer':<23}"
+        f"{'ratio':>6}{'target':>10} {'':<4}{'floor':>5} peak MiB, ours/peer"
+    )
     results = []
     for entry in _selected(entries, options):
         results.append(run_entry(entry, meter, bandwidth, not options.no_compile))
-        if results[-1].error or show(results[-1]):
-            print(format_result(results[-1]), flush=True)
+        print(format_result(results[-1], row_width), flush=True)
         if options.json and (len(results) == len(names) or time.monotonic() > saved + SAVE_EVERY_S):
             _save(options.json, setting, results)
             saved = time.monotonic()
@@ -93,16 +90,23 @@ def conclude(results: list[Result]) -> int:
     return 1 if errors else 0
 
 
-def format_result(r: Result) -> str:
-    line = f"{r.group:<12} {r.row:<10}"
+def format_result(r: Result, row_width: int) -> str:
+    line = f"{r.group:<12} {r.row:<{row_width}}"
     if r.ratio is not None:
         verdict = {True: "met", False: "MISS", None: ""}[r.met]
         share = f"{r.floor_share:.0%}" if r.floor_share else ""
-        line += f"{r.ours_ms:8.4f}{r.peer_ms:9.4f} {r.peer:<22}{r.ratio:6.2f}"
+        line += f"{r.ours_ms:9.4f}{r.peer_ms:9.4f} {r.peer:<23}{r.ratio:6.2f}"
         line += f"{r.target or '':>10} {verdict:<4}{share:>5}"
     if r.peer_peak_bytes is not None:
         line += f" {r.peak_bytes / 2**20:.0f}/{r.peer_peak_bytes / 2**20:.0f}"
     return f"{line} ERROR {r.error}" if r.error else line.rstrip()
+
+
+def _without_json(program: str, arguments: list[str]) -> str:
+    """The command as it is published: where the results went is no part of it."""
+    parser = argparse.ArgumentParser(add_help=False)
+    parser.add_argument("--json")
+    return f"{program} {shlex.join(parser.parse_known_args(arguments)[1])}".strip()
 
 
 def _selected(entries: Entries, options: argparse.Namespace) -> Iterator[Entry]:
@@ -119,22 +123,27 @@ def _compile_ahead(
         with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
             # Failures are left unread here: they recur, and are reported, in the race itself.
             for row_names in rows.values():
-                pool.submit(_call_compiled_peers, entries, options, row_names)
+                pool.submit(_make_compiled_calls, entries, options, row_names)
 
 
-def _call_compiled_peers(
+def _make_compiled_calls(
     entries: Entries, options: argparse.Namespace, names: list[tuple[str, str]]
 ) -> None:
     for entry in entries(options):
         if (entry.group, entry.row) in names:
-            for peer in entry.prepare().peers:
+            race = entry.prepare()
+            for peer in race.peers:
                 if peer.compiled:
                     peer.call()
+            if race.compiled:
+                race.ours()
 
 
 def _describe_setting(options: argparse.Namespace, bandwidth: float) -> dict[str, Any]:
     on_gpu = options.device == "cuda"
     return {
+        "module": options.module,
+        "device_type": options.device,
         "device": torch.cuda.get_device_name() if on_gpu else _describe_cpu(),
         "torch": str(torch.__version__),
         "baracuda_torch": getattr(baracuda_torch, "__version__", None),

@@ -38,10 +38,8 @@ class Meter:
         repeats = min(max(affordable, MIN_REPEATS), MAX_REPEATS)
         return statistics.median(sample(call, repeats, calls))
 
-    def peak_bytes(self, call: Call) -> int | None:
-        """The most that `call` holds at once, outputs included. The CPU keeps no such count."""
-        if not self.on_gpu:
-            return None
+    def peak_bytes(self, call: Call) -> int:
+        """The most GPU memory that `call` holds at once, outputs included."""
         torch.cuda.reset_peak_memory_stats(self.device)
         before = torch.cuda.memory_stats(self.device)["requested_bytes.all.current"]
         call()
