@@ -1,0 +1,31 @@
+"""The package's exception types."""
+
+
+class BaracudaError(RuntimeError):
+    """Base class of the errors below."""
+
+
+class InvalidProblemError(BaracudaError):
+    """The arguments contradict each other or the operator's rules."""
+
+
+class UnsupportedError(BaracudaError):
+    """The request is well formed, but no kernel serves its dtype, device or preference."""
+
+
+class WorkspaceTooSmallError(BaracudaError):
+    """A plan was given ``got`` bytes of workspace and needs ``needed``."""
+
+    def __init__(self, needed: int, got: int, op: str = "plan") -> None:
+        super().__init__(needed, got, op)  # Pickling rebuilds the error from these.
+        self.needed = needed
+        self.got = got
+
+    def __str__(self) -> str:
+        needed, got, op = self.args
+        return f"baracuda.{op}: the workspace must hold {needed} bytes, got {got}"
+
+
+def invalid(op: str, rule: str, value: object) -> InvalidProblemError:
+    """An error in the same words as those of the native library."""
+    return InvalidProblemError(f"baracuda.{op}: {rule}, got {value}")

@@ -1,0 +1,97 @@
+"""Segment maxima and minima, with their positions."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._autograd import Call, bind
+from ._grouping import Segments, names_public_op, segment_count, unpack
+from ._native import kernel
+from ._operator import define, fake, vmap_rule
+from ._permute import TakeAlong, save_positions
+from ._rows import reduce_batch
+from ._shapes import reduced
+
+
+def segment_max(
+    data: Tensor, segment_ids: Tensor | Segments, num_segments: int | None = None, *, dim: int = 0
+) -> torch.return_types.max:
+    """The largest of the rows that share an id, element by element, as ``(values, indices)``.
+
+    Takes floats, int32 or int64, and ids as :func:`segment_sum` does. ``indices`` are int64
+    positions along ``dim``. The first of tied rows wins and takes the whole gradient. NaN
+    propagates, with the first NaN's index. An empty segment has value 0 and index -1.
+    Always deterministic.
+
+    Example:
+        >>> segment_max(torch.tensor([5.0, 2.0, 5.0]), torch.tensor([2, 0, 2]), 3).indices
+        tensor([ 1, -1,  0])
+    """
+    return torch.return_types.max(_pick("segment_max", _max, data, segment_ids, num_segments, dim))
+
+
+def segment_min(
+    data: Tensor, segment_ids: Tensor | Segments, num_segments: int | None = None, *, dim: int = 0
+) -> torch.return_types.min:
+    """The smallest of the rows that share an id, under the rules of :func:`segment_max`.
+
+    Example:
+        >>> segment_min(torch.tensor([5.0, 2.0, 4.0]), torch.tensor([2, 0, 2]), 3).values
+        tensor([2., 0., 4.])
+    """
+    return torch.return_types.min(_pick("segment_min", _min, data, segment_ids, num_segments, dim))
+
+
+def _pick(
+    name: str,
+    call: Call,
+    data: Tensor,
+    segment_ids: Tensor | Segments,
+    num_segments: int | None,
+    dim: int,
+) -> tuple[Tensor, Tensor]:
+    num_segments = segment_count(name, segment_ids, num_segments)
+    if names_public_op(segment_ids):
+        return getattr(torch.ops.baracuda, name)(data, segment_ids, num_segments, dim=dim)
+    ids, grouping, _ = unpack(segment_ids, True)
+    return call(data, ids, num_segments, dim, grouping)
+
+
+class SegmentExtremum(TakeAlong):
+    """The values are ``take_along(data, indices)``, and have its derivatives."""
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        data, _, _, dim, _ = inputs
+        ctx.mark_non_differentiable(output[1])
+        save_positions(ctx, data, output[1], dim)
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, *_: None) -> Any:
+        return TakeAlong.jvp(ctx, tangent), None
+
+
+def _register(name: str) -> Call:
+    op = kernel(f"_{name}")
+
+    @fake(op)
+    def _(data: Tensor, ids: Tensor, num_segments: int, dim: int, _: Any) -> tuple[Tensor, Tensor]:
+        shape = reduced(name, data.shape, dim, ids.shape, num_segments)
+        return data.new_empty(shape), data.new_empty(shape, dtype=torch.int64)
+
+    @vmap_rule(op)
+    def _(info: Any, in_dims: Any, *args: Any) -> Any:
+        (values, indices), batch, shape = reduce_batch(name, op, reduced, info, in_dims, *args)
+        return (batch.split(values, shape), batch.split_positions(indices, shape)), (0, 0)
+
+    define(
+        f"{name}(Tensor data, Tensor segment_ids, SymInt num_segments, *, int dim=0)"
+        " -> (Tensor values, Tensor indices)",
+        lambda data, ids, num_segments, *, dim=0: op(data, ids, num_segments, dim, None),
+    )
+    return bind(op, SegmentExtremum)
+
+
+_max = _register("segment_max")
+_min = _register("segment_min")

@@ -1,0 +1,69 @@
+"""What the operator families share in defining an operator and preparing its arguments."""
+
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._autograd import TRANSFORM_KEYS, Call, library, public_name
+from ._errors import invalid
+
+Number = bool | int | float
+
+_INT64_RANGE = range(-(2**63), 2**63)
+
+
+def define(schema: str, composite: Call) -> None:
+    """Define a public operator as a Python function of other operators.
+
+    Autograd and ``torch.func`` see the operators inside; ``torch.export`` records the public one.
+    """
+    name = library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    for key in ("CompositeImplicitAutograd", *TRANSFORM_KEYS):
+        library.impl(name, composite, key)
+
+
+def fake(op: Any) -> Callable[[Call], Call]:
+    """Decorator for the kernel that gives ``op``'s outputs on fake and meta tensors."""
+
+    def register(kernel: Call) -> Call:
+        def checked(*args: Any, **kwargs: Any) -> Any:
+            # One meta tensor among real ones also lands here, and must not pass for a real call.
+            devices = {str(arg.device) for arg in args if isinstance(arg, Tensor)}
+            if len(devices) > 1:
+                found = " and ".join(sorted(devices))
+                raise invalid(public_name(op), "all tensors must be on the same device", found)
+            return kernel(*args, **kwargs)
+
+        torch.library.register_fake(op, checked, lib=library)
+        return kernel
+
+    return register
+
+
+def vmap_rule(op: Any) -> Callable[[Call], Call]:
+    """Decorator for ``op``'s batching rule, as in ``torch.library.register_vmap``."""
+
+    def register(rule: Call) -> Call:
+        torch.library.register_vmap(op, rule, lib=library)
+        return rule
+
+    return register
+
+
+def split_scalar(op: str, name: str, value: Any) -> tuple[float, int | None]:
+    """A number as the native operators take it: a double, or an exact int64 that overrides it."""
+    if isinstance(value, float):
+        return value, None
+    if isinstance(value, torch.SymInt):
+        return 0.0, value  # type: ignore[return-value]
+    if isinstance(value, (int, Integral, torch.SymBool)) and int(value) in _INT64_RANGE:
+        return 0.0, int(value)
+    if not isinstance(value, (Real, torch.SymFloat)):
+        raise invalid(op, f"{name} must be a real number", type(value).__name__)
+    try:
+        return float(value), None
+    except OverflowError:
+        raise invalid(op, f"{name} must fit float64", value) from None
