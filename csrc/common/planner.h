@@ -2,15 +2,13 @@
 // takes the first that meets the caller's preference.
 #pragma once
 
-#include <optional>
-
 #include "common/error.h"
 #include "common/target.h"
 #include "common/workspace.h"
 
 namespace baracuda {
 
-enum class Variant { kThreaded, kNetwork, kRadix, kStaged, kDirect, kAtomic, kGrouped };
+enum class Variant { kThreaded, kNetwork, kRadix, kStaged, kDirect, kAtomic, kGrouped, kAny };
 constexpr const char* kVariantNames[] = {"threaded", "network", "radix",  "staged",
                                          "direct",   "atomic",  "grouped"};
 constexpr int kVariantCount = sizeof(kVariantNames) / sizeof(*kVariantNames);
@@ -25,8 +23,8 @@ struct Plan {
 
 struct Preference {
   bool deterministic = false;
-  std::optional<size_t> max_workspace_bytes = std::nullopt;
-  std::optional<Variant> variant = std::nullopt;
+  size_t max_workspace_bytes = SIZE_MAX;
+  Variant variant = Variant::kAny;
 };
 
 class Candidates {
@@ -44,11 +42,17 @@ class Candidates {
   int count_ = 0;
 };
 
+// For a problem that one kernel serves, without workspace.
+inline Candidates only_plan(const Target& target) {
+  return Plan{target.cuda ? Variant::kDirect : Variant::kThreaded};
+}
+
 inline Plan choose(const char* op, const Candidates& candidates, const Preference& wanted = {}) {
   const auto objection = [&](const Plan& plan) -> const char* {
-    if (wanted.variant && plan.variant != *wanted.variant) return "is not the variant asked for";
+    if (wanted.variant != Variant::kAny && plan.variant != wanted.variant)
+      return "is not the variant asked for";
     if (wanted.deterministic && !plan.deterministic) return "is not deterministic";
-    if (plan.workspace_bytes > wanted.max_workspace_bytes.value_or(SIZE_MAX)) {
+    if (plan.workspace_bytes > wanted.max_workspace_bytes) {
       return "needs more than max_workspace_bytes";
     }
     return nullptr;
@@ -57,9 +61,10 @@ inline Plan choose(const char* op, const Candidates& candidates, const Preferenc
     if (!objection(plan)) return plan;
   }
   std::ostringstream reasons;
-  if (wanted.variant) reasons << ", variant=" << name_of(*wanted.variant);
-  if (wanted.max_workspace_bytes)
-    reasons << ", max_workspace_bytes=" << *wanted.max_workspace_bytes;
+  if (wanted.variant != Variant::kAny) reasons << ", variant=" << name_of(wanted.variant);
+  if (wanted.max_workspace_bytes != SIZE_MAX) {
+    reasons << ", max_workspace_bytes=" << wanted.max_workspace_bytes;
+  }
   for (const Plan& plan : candidates) {
     reasons << "; " << name_of(plan.variant) << " (" << plan.workspace_bytes
             << " bytes of workspace) " << objection(plan);

@@ -31,6 +31,7 @@ struct SegmentProblem {
   DType dtype;                 // of the source
   bool rows_adjacent = false;  // rows, not columns, are neighbours in memory, as with dim=-1
   bool has_grouping = false;
+  bool widens = false;  // a 16-bit source is added into float32
 };
 
 // The ids in stable ascending order, skipped ones last and replaced by `segments`, and the row that

@@ -1,0 +1,117 @@
+// index_add and index_select: a segment sum into an existing table, and its adjoint.
+#include "binding/plan_call.h"
+#include "binding/scalar.h"
+#include "segment/job.h"
+
+namespace baracuda {
+namespace {
+
+Alpha checked_alpha(const Call& call, const Scalar& alpha, DType dtype) {
+  if (is_float(dtype)) return {alpha.real, 0};
+  const std::optional<int64_t> integer = alpha.integer_in(dtype);
+  if (!integer || alpha.real != std::trunc(alpha.real)) {
+    fail(call.op, "alpha must be a whole number that ", name_of(dtype), " can hold, got ", alpha);
+  }
+  return {alpha.real, *integer};
+}
+
+SegmentJob addition(const Call& call, const Operand& dst, int64_t dim, const Operand& index,
+                    const Operand& src, const std::optional<Tensor>& grouping,
+                    const Scalar& alpha) {
+  dim = call.checked_dim(dst, dim);
+  const bool widens = dst.dtype == DType::kFloat32 && is_half(src.dtype);
+  if (!widens) call.require_same_dtype(dst, src);
+  call.require_same_columns(dst, src, dim);
+  SegmentJob job(call, SegmentOp::kAdd, src, dim, index, dst.size(dim), grouping);
+  job.problem.widens = widens;
+  job.alpha = checked_alpha(call, alpha, dst.dtype);
+  return job;
+}
+
+template <bool kInPlace>
+auto index_add(Tensor dst_tensor, int64_t dim, Tensor index, Tensor src,
+               std::optional<Tensor> grouping, double alpha, std::optional<int64_t> exact_alpha,
+               bool deterministic) -> std::conditional_t<kInPlace, void, Tensor> {
+  const Call call(kInPlace ? "index_add_" : "index_add", dst_tensor);
+  const Operand dst = call.operand("dst", dst_tensor, DTypes::kNumbers);
+  SegmentJob job =
+      addition(call, dst, dim, id_list(call, "index", index),
+               call.operand("src", src, DTypes::kNumbers), grouping, {alpha, exact_alpha});
+  if constexpr (kInPlace) {
+    job.require_writable(dst);
+    job.run(deterministic, dst);
+  } else {
+    const Operand out = call.copy_of(dst);
+    job.run(deterministic, out);
+    return out.tensor;
+  }
+}
+
+// `deterministic` is for the backward pass: a gather has no order to vary.
+Tensor index_select(Tensor x, int64_t dim, Tensor index, std::optional<Tensor> grouping, bool) {
+  const Call call("index_select", x);
+  SegmentJob job(call, SegmentOp::kSelect, call.operand("x", x, DTypes::kNumbers), dim,
+                 id_list(call, "index", index), std::nullopt, grouping);
+  const Operand out = call.allocate(job.out_shape(), job.problem.dtype);
+  job.run(true, out);
+  return out.tensor;
+}
+
+struct IndexAddFamily {
+  static constexpr const char* kOp = "index_add_";
+  static constexpr size_t kSizes = 4;
+  static constexpr DTypes kDTypes = DTypes::kNumbers;
+
+  static Candidates candidates(const Shape& sizes, DType dtype, const Target& target) {
+    const int64_t outer = sizes[0], rows = sizes[1], inner = sizes[2], segments = sizes[3];
+    checked_elements(kOp, {outer, rows, inner});
+    checked_elements(kOp, {outer, segments, inner});
+    const bool rows_adjacent = outer > 1 && rows > 1 && inner == 1;
+    return plan_segments({SegmentOp::kAdd, rows, outer * inner, segments, dtype, rows_adjacent},
+                         target);
+  }
+  static Widening widening(DType dtype) { return widening_of_sum(dtype); }
+};
+
+void index_add_run(Tensor src_tensor, Tensor idx_tensor, Tensor dst_tensor, int64_t dim,
+                   std::optional<Tensor> workspace, int64_t variant, bool launch) {
+  const PlanCall call(IndexAddFamily::kOp, src_tensor, workspace, variant, launch);
+  const Operand src = call.buffer("src", src_tensor, DTypes::kNumbers);
+  const Operand idx = call.buffer("idx", idx_tensor, DTypes::kIndices);
+  const Operand dst = call.buffer("dst", dst_tensor, DTypes::kNumbers);
+  SegmentJob job =
+      addition(call, dst, dim, id_list(call, idx.name, idx_tensor), src, std::nullopt, {0, 1});
+  job.require_writable(dst);
+  if (const auto plan = call.plan_to_launch(job.candidates())) job.launch(*plan, call.scratch, dst);
+}
+
+void add_kernels(Library& m) {
+  m.impl("_index_add", TORCH_BOX(&index_add<false>));
+  m.impl("_index_add_", TORCH_BOX(&index_add<true>));
+  m.impl("_index_select", TORCH_BOX(&index_select));
+  m.impl("_index_add_run", TORCH_BOX(&index_add_run));
+}
+
+}  // namespace
+
+#define ADDITION                                                                            \
+  "int dim, Tensor index, Tensor src, Tensor? grouping, float alpha, SymInt? exact_alpha, " \
+  "bool deterministic"
+
+STABLE_TORCH_LIBRARY_FRAGMENT(baracuda, m) {
+  m.def("_index_add(Tensor dst, " ADDITION ") -> Tensor");
+  m.def("_index_add_(Tensor(a!) dst, " ADDITION ") -> ()");
+  m.def(
+      "_index_select(Tensor x, int dim, Tensor index, Tensor? grouping, bool deterministic) -> "
+      "Tensor");
+  m.def(BARACUDA_PLAN_SCHEMA("index_add"));
+  m.def(BARACUDA_RUN_SCHEMA("index_add", "Tensor src, Tensor idx, Tensor(a!) dst, int dim"));
+}
+
+STABLE_TORCH_LIBRARY_IMPL(baracuda, CompositeExplicitAutograd, m) {
+  m.impl("_index_add_plan", TORCH_BOX(&select_plan<IndexAddFamily>));
+}
+
+BARACUDA_KERNELS(add_kernels)
+
+}  // namespace baracuda
