@@ -8,6 +8,7 @@ import argparse
 import json
 import re
 import statistics
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -167,14 +168,13 @@ def _provenance(settings: Iterable[dict[str, Any]]) -> str:
 
 
 def replace_section(page: str, name: str, text: str) -> str:
+    """A section that the page has no markers for goes at its end."""
     pattern = rf"(<!-- begin {name} -->\n).*?(<!-- end {name} -->)"
     page, found = re.subn(pattern, lambda m: f"{m[1]}\n{text}\n\n{m[2]}", page, flags=re.DOTALL)
-    if not found:
-        raise SystemExit(f"the page has no <!-- begin {name} --> and <!-- end {name} --> markers")
-    return page
+    return page if found else f"{page}\n<!-- begin {name} -->\n\n{text}\n\n<!-- end {name} -->\n"
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.report", description=__doc__)
     parser.add_argument("files", nargs="+", type=Path, metavar="JSON")
     default_page = Path(__file__).parents[1] / "docs" / "benchmarks.md"
@@ -201,7 +201,8 @@ def main() -> None:
         parts += writers[kind](results)
         page = replace_section(page, f"{kind} {device}", "\n\n".join(parts))
     options.page.write_text(page)
+    return 0
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
