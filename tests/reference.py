@@ -1,0 +1,154 @@
+"""Plain, wide-precision statements of each operator, and the comparisons that use them.
+
+Segment results come back on the CPU as float64 or int64, whatever went in.
+"""
+
+import math
+
+import torch
+
+_BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def bits(x):
+    """The same memory as integers, which tell NaNs and zeros apart."""
+    return x.view(_BITS[x.element_size()])
+
+
+def widen(x):
+    return x.detach().cpu().to(torch.float64 if x.is_floating_point() else torch.int64)
+
+
+def sort(x, dim=-1, descending=False):
+    """What the CPU's stable sort gives, on the device of x."""
+    keys = x
+    if x.is_cuda and x.numel() <= 1 << 14:
+        keys = x.cpu()
+    elif x.is_cuda and x.is_floating_point():
+        # PyTorch's GPU sort agrees with its CPU sort once there is one NaN and one zero.
+        keys = x.double()
+        keys = keys.masked_fill(keys.isnan(), math.nan).masked_fill(keys == 0, 0.0)
+    elif x.is_cuda:
+        keys = x.long()
+    indices = torch.sort(keys, dim=dim, descending=descending, stable=True).indices.to(x.device)
+    return bits(x).gather(dim, indices).view(x.dtype), indices
+
+
+def _as_rows(data, dim):
+    """A [rows, columns] matrix, and the function that gives a result the dims of `data`."""
+    moved = widen(data).movedim(dim, 0)
+    rest = moved.shape[1:]
+    matrix = moved.reshape(len(moved), math.prod(rest)).contiguous()
+    return matrix, lambda result: result.reshape(len(result), *rest).movedim(0, dim)
+
+
+def _with_spare_segment(ids, num_segments):
+    """Sends skipped ids to one more segment, which the caller drops."""
+    ids = widen(ids).reshape(-1)
+    return ids.masked_fill((ids < 0) | (ids >= num_segments), num_segments)
+
+
+def _reduce(rows, ids, num_segments, how, start):
+    out = rows.new_full((num_segments + 1, rows.shape[1]), start)
+    return out.scatter_reduce_(0, ids[:, None].expand_as(rows), rows, how)
+
+
+def _counts(ids, num_segments):
+    return torch.bincount(ids, minlength=num_segments + 1)[:, None]
+
+
+def segment_sum(data, ids, num_segments, dim=0):
+    rows, restore = _as_rows(data, dim)
+    ids = _with_spare_segment(ids, num_segments)
+    return restore(_reduce(rows, ids, num_segments, "sum", 0)[:-1])
+
+
+def segment_prod(data, ids, num_segments, dim=0):
+    rows, restore = _as_rows(data, dim)
+    ids = _with_spare_segment(ids, num_segments)
+    return restore(_reduce(rows, ids, num_segments, "prod", 1)[:-1])
+
+
+def _divide_by_counts(table, ids, dim):
+    rows, restore = _as_rows(table, dim)
+    counts = _counts(_with_spare_segment(ids, len(rows)), len(rows))
+    return restore(rows / counts[:-1].clamp(min=1))
+
+
+def segment_mean(data, ids, num_segments, dim=0):
+    return _divide_by_counts(segment_sum(data, ids, num_segments, dim), ids, dim)
+
+
+def segment_extremum(data, ids, num_segments, dim=0, *, largest):
+    rows, restore = _as_rows(data, dim)
+    ids = _with_spare_segment(ids, num_segments)
+    floating = rows.is_floating_point()
+    scores = rows if largest else -rows if floating else ~rows
+    best = _reduce(scores, ids, num_segments, "amax", -math.inf if floating else -(2**63))
+    wins = (scores == best[ids]) | scores.isnan()
+    none = len(rows)
+    candidates = torch.where(wins, torch.arange(none)[:, None], none)
+    first = _reduce(candidates, ids, num_segments, "amin", none)[:-1]
+    values = torch.cat([rows, rows.new_zeros(1, rows.shape[1])]).gather(0, first)
+    return restore(values), restore(first.masked_fill(first == none, -1))
+
+
+def segment_softmax(data, ids, num_segments, dim=0):
+    rows, restore = _as_rows(data, dim)
+    ids = _with_spare_segment(ids, num_segments)
+    peak = _reduce(rows, ids, num_segments, "amax", -math.inf)[ids]
+    weights = (rows - peak).exp()
+    out = weights / _reduce(weights, ids, num_segments, "sum", 0)[ids]
+    return restore(out.masked_fill((peak == -math.inf) | (ids == num_segments)[:, None], 0))
+
+
+def index_add(dst, dim, index, src, alpha=1):
+    return widen(dst) + alpha * segment_sum(src, index, dst.shape[dim], dim)
+
+
+def index_select(x, dim, index):
+    rows, restore = _as_rows(x, dim)
+    padded = torch.cat([rows, rows.new_zeros(1, rows.shape[1])])
+    return restore(padded[_with_spare_segment(index, len(rows))])
+
+
+def segment_mean_backward(grad, ids, dim=0):
+    return index_select(_divide_by_counts(grad, ids, dim), dim, ids)
+
+
+def trace(x):
+    return widen(x.diagonal(dim1=-2, dim2=-1)).sum(-1)
+
+
+def _assert_all(agrees, actual, expected, case):
+    if not agrees.all():
+        wrong = (~agrees).nonzero()
+        first = tuple(wrong[0].tolist())
+        raise AssertionError(
+            f"{case}: {len(wrong)} of {agrees.numel()} elements differ, from {first} to "
+            f"{tuple(wrong[-1].tolist())}; the first is {actual[first].item()!r}, "
+            f"expected {expected[first].item()!r}"
+        )
+
+
+def assert_same_bits(actual, expected, case=""):
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), case
+    expected = expected.to(actual.device)
+    _assert_all(bits(actual) == bits(expected), actual, expected, case)
+
+
+def assert_rounds_to(actual, expected, case="", *, ulps=0, slack=0.0):
+    """`actual` is the wide `expected` in its own dtype, give or take `ulps` and `slack`."""
+    assert actual.shape == expected.shape, case
+    actual = actual.detach().cpu()
+    rounded = expected.to(actual.dtype)
+    agrees = (actual == rounded) | (actual.isnan() & rounded.isnan())
+    if actual.is_floating_point() and not agrees.all():
+        info = torch.finfo(actual.dtype)
+        allowed = ulps * info.eps * expected.abs().clamp(min=info.tiny) + slack
+        agrees |= ((actual.double() - expected).abs() <= allowed) & expected.isfinite()
+    _assert_all(agrees, actual, expected, case)
+
+
+def accumulator_eps(dtype):
+    return torch.finfo(torch.float64 if dtype == torch.float64 else torch.float32).eps
