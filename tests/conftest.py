@@ -5,15 +5,15 @@ import os
 import shutil
 import tempfile
 
-# Inductor's disk cache outlives a change to a backward formula, so each process gets its own.
-os.environ["TORCHINDUCTOR_CACHE_DIR"] = tempfile.mkdtemp(prefix="baracuda-inductor-")
-atexit.register(shutil.rmtree, os.environ["TORCHINDUCTOR_CACHE_DIR"], ignore_errors=True)
-
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-pytest.register_assert_rewrite("reference")
+# Inductor's disk cache outlives a change to a backward formula, so each process gets its own.
+os.environ["TORCHINDUCTOR_CACHE_DIR"] = tempfile.mkdtemp(prefix="baracuda-inductor-")
+atexit.register(shutil.rmtree, os.environ["TORCHINDUCTOR_CACHE_DIR"], ignore_errors=True)
+
+pytest.register_assert_rewrite("checks", "reference")
 
 _PATIENT = settings(deadline=None, database=None, suppress_health_check=list(HealthCheck))
 settings.register_profile("ci", _PATIENT, max_examples=100, derandomize=True)
@@ -26,7 +26,6 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "cuda: runs on a GPU, and is skipped without one")
     config.addinivalue_line("markers", "huge: needs an 80 GB GPU, and runs only with --huge")
     if profile := config.getoption("--hypothesis-profile", None):
         settings.load_profile(profile)

@@ -1,4 +1,4 @@
-"""Inputs that are hard on the kernels: kinds of keys and ids, memory layouts, planner thresholds."""
+"""Hard inputs: kinds of keys and ids, memory layouts, and the sizes at planner thresholds."""
 
 import math
 

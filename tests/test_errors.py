@@ -94,7 +94,7 @@ def test_index_add_dtypes_and_alpha(name, zeros, ids):
     for alpha in 0.5, 2**31, math.inf, math.nan:
         with refused(name, "alpha", alpha):
             function(dst, 0, ids, ids.int() + 1, alpha=alpha)
-    with refused(name, "alpha", "1j"):
+    with refused(name, "alpha", "complex"):
         function(zeros(3), 0, ids, zeros(4), alpha=1j)
     assert not dst.any()
 
@@ -230,7 +230,7 @@ def test_fill_and_full(device, zeros):
         bt.fill_(zeros(3, dtype=torch.uint8), 300)
     with refused("fill_", "dtype", "complex64"):
         bt.fill_(zeros(3, dtype=torch.complex64), 1)
-    with refused("fill_", "value", "2j"):
+    with refused("fill_", "value", "complex"):
         bt.fill_(zeros(3), 2j)
     with refused("full", "negative", "[2, -1]"):
         bt.full((2, -1), 1.0, device=device)

@@ -52,8 +52,9 @@ def test_16_bit_sums_are_wide_inside(device, dtype):
     assert bt.trace(long_diagonal(torch.ones(4096, dtype=dtype, device=device))).item() == 4096
 
 
-def test_a_long_float32_sum_does_not_stall(device):
-    assert bt.trace(torch.ones(1, 1, device=device).expand(2**25, 2**25)).item() == 2**25
+def test_a_long_float32_sum_does_not_drift(device):
+    # Past 2^24, one running sum would add 4 each time.
+    assert bt.trace(long_diagonal(torch.full((2**22,), 5.0, device=device))).item() == 5 * 2**22
 
 
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64], ids=str)
