@@ -45,7 +45,9 @@ def test_values(device, dtype):
         assert_same_bits(x, expected, repr(value))
 
 
-@pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16, torch.int32, torch.float64], ids=str)
+@pytest.mark.parametrize(
+    "dtype", [torch.uint8, torch.bfloat16, torch.int32, torch.float64], ids=str
+)
 def test_every_size_and_alignment(device, dtype):
     memory = torch.empty(2**20 + 64, dtype=dtype, device=device)
     for count in [0, *around_powers_of_two(12), 70001, 2**20 + 1]:
