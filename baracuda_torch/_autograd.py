@@ -75,6 +75,9 @@ def primal(x: Tensor) -> Tensor:
 
 def write_untracked(op: Any, outputs: tuple[Tensor, ...], *args: Any) -> None:
     """Call an operator that writes to ``outputs``, with no autograd but their version bump."""
+    if is_dynamo_compiling():
+        op(*args)
+        return
     for output in outputs:
         _check_not_inference(op, output)
     with _SkipVersioning():
