@@ -63,8 +63,13 @@ void SegmentJob::launch(const Plan& plan, const Scratch& scratch, const Operand&
     return call_.copy(out, packed);
   }
   ids_ = call_.contiguous(ids_);
-  SegmentArgs args{
-      call_.input_matrix(source_, dim_), *out_matrix, ids_.indices(), {}, positions, alpha};
+  SegmentArgs args{call_.input_matrix(source_, dim_),
+                   *out_matrix,
+                   ids_.indices(),
+                   {},
+                   positions,
+                   alpha,
+                   empty_position};
   if (problem.has_grouping) {
     grouping_ = call_.contiguous(*grouping_);
     const Indices ids = grouping_->indices();

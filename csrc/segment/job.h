@@ -17,6 +17,7 @@ class SegmentJob {
 
   SegmentProblem problem;
   Alpha alpha;
+  int64_t empty_position = -1;
 
   Shape out_shape() const;
   void require_writable(const Operand& out) const;

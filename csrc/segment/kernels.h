@@ -61,6 +61,7 @@ struct SegmentArgs {
   Grouping grouping = {};        // with has_grouping
   int64_t* positions = nullptr;  // kMax and kMin; laid out as `out` is
   Alpha alpha = {};              // kAdd
+  int64_t empty_position = -1;   // what `positions` holds for an empty segment
 };
 
 namespace cpu {

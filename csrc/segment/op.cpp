@@ -48,9 +48,10 @@ Tensor reduce(Tensor data, Tensor ids, int64_t segments, int64_t dim,
 
 template <SegmentOp kOp>
 std::tuple<Tensor, Tensor> extremum(Tensor data, Tensor ids, int64_t segments, int64_t dim,
-                                    std::optional<Tensor> grouping) {
+                                    std::optional<Tensor> grouping, int64_t empty_position) {
   const Call call(name_of(kOp), data);
   SegmentJob job = reduction(call, kOp, data, ids, segments, dim, grouping);
+  job.empty_position = empty_position;
   const Operand values = call.allocate(job.out_shape(), job.problem.dtype);
   const Operand positions = call.allocate(job.out_shape(), DType::kInt64);
   job.run(true, values, static_cast<int64_t*>(positions.write()));
@@ -161,8 +162,8 @@ STABLE_TORCH_LIBRARY_FRAGMENT(baracuda, m) {
   m.def("_segment_mean(" REDUCTION ", bool deterministic) -> Tensor");
   m.def("_segment_prod(" REDUCTION ", bool deterministic) -> Tensor");
   m.def("_segment_softmax(" REDUCTION ", bool deterministic) -> Tensor");
-  m.def("_segment_max(" REDUCTION ") -> (Tensor, Tensor)");
-  m.def("_segment_min(" REDUCTION ") -> (Tensor, Tensor)");
+  m.def("_segment_max(" REDUCTION ", SymInt empty_position=-1) -> (Tensor, Tensor)");
+  m.def("_segment_min(" REDUCTION ", SymInt empty_position=-1) -> (Tensor, Tensor)");
   m.def(
       "_segment_mean_backward(Tensor grad, Tensor segment_ids, int dim, Tensor? grouping, "
       "bool deterministic) -> Tensor");
