@@ -225,7 +225,8 @@ def _product_of_others(data: Tensor, pairing: Pairing) -> Tensor:
         return select_rows(sum_rows(x, *pairing), pairing) - x
 
     factors = torch.where(is_zero, 1, data)
-    others = select_rows(_prod_rows(factors, *pairing), pairing) / factors
+    products = select_rows(_prod_rows(factors, *pairing), pairing)
+    others = torch.where(products == 0, 0, products / factors)  # A skipped row may hold NaN.
     other_zeros = sum_of_others(is_zero.long())
     # A lone zero among the others stays in as a factor, since the second derivative needs it.
     lone_zero = sum_of_others(torch.where(is_zero, data, 0))

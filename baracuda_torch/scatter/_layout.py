@@ -1,0 +1,196 @@
+"""Restates torch-scatter's broadcast, batched and element-wise indices as 1-D ids."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._errors import invalid
+from .._grouping import Segments, check_id_dtype, count_segments
+from .._index import index_select
+from .._segment import segment_sum
+from .._shapes import Shape, wrap_dim
+
+
+class Layout(NamedTuple):
+    """How ``num_rows`` rows along ``dim`` pair with a table of ``size`` rows.
+
+    Where the index varies along other dims too, those next to ``dim`` are merged with it: the sizes
+    ``outer`` before it and ``inner`` after it. An id is then a place in the table's merged dim.
+    Merging is free for a contiguous tensor, so the data is not moved.
+    """
+
+    ids: Any  # A 1-D tensor, or Segments.
+    dim: int
+    num_rows: int
+    size: int
+    outer: Sequence[int] = ()
+    inner: Sequence[int] = ()
+
+    @property
+    def is_merged(self) -> bool:
+        return len(self.outer) + len(self.inner) > 0
+
+    @property
+    def merged_dim(self) -> int:
+        return self.dim - len(self.outer)
+
+    def merged_length(self, length: int) -> int:
+        return math.prod([*self.outer, length, *self.inner])
+
+    def merge(self, x: Tensor) -> Tensor:
+        return x.flatten(self.merged_dim, self.dim + len(self.inner)) if self.is_merged else x
+
+    def split(self, x: Tensor, length: int) -> Tensor:
+        """Undo ``merge`` for a tensor that then has ``length`` along ``dim``."""
+        if not self.is_merged:
+            return x
+        return x.unflatten(self.merged_dim, (*self.outer, length, *self.inner))
+
+    def call(self, function: Callable[..., Any], rows: Tensor, **options: Any) -> Any:
+        """The result of a segment function, still merged."""
+        num_segments = self.merged_length(self.size)
+        return function(self.merge(rows), self.ids, num_segments, dim=self.merged_dim, **options)
+
+    def reduce(self, function: Callable[..., Tensor], rows: Tensor) -> Tensor:
+        return self.split(self.call(function, rows), self.size)
+
+    def gather(self, table: Tensor) -> Tensor:
+        return self.split(index_select(self.merge(table), self.merged_dim, self.ids), self.num_rows)
+
+    def counts(self, like: Tensor) -> Tensor:
+        """How many rows each segment has, in a shape that broadcasts to the table's."""
+        return self.reduce(segment_sum, self._ones(like, self.num_rows))
+
+    def kept(self, like: Tensor) -> Tensor:
+        """Which rows are not skipped, in a shape that broadcasts to theirs."""
+        return self.gather(self._ones(like, self.size)).bool()
+
+    def _ones(self, like: Tensor, length: int) -> Tensor:
+        before, after = self.merged_dim, like.dim() - self.dim - len(self.inner) - 1
+        shape = (*[1] * before, *self.outer, length, *self.inner, *[1] * after)
+        return torch.ones(shape, dtype=torch.int64, device=like.device)
+
+
+def scatter_layout(
+    op: str, src: Tensor, index: Tensor, dim: int, out: Tensor | None, size: int | None
+) -> Layout:
+    """For reducing ``src`` along ``dim``. A 1-D index lies along it, any other starts at dim 0."""
+    check_id_dtype(op, index, "index")
+    if src.dim() == 0:
+        raise invalid(op, "src must have at least one dim", "a 0-dim tensor")
+    dim = wrap_dim(op, src.shape, dim)
+    index = _without_expansion(op, index, src.shape, dim)
+    if out is not None:
+        size = _length_of_out(op, out, src, dim)
+    elif size is None:
+        size = count_segments(op, index)
+    return _from_index(op, index, src.shape, dim, size)
+
+
+def gather_layout(op: str, table: Tensor, index: Tensor, out: Tensor | None) -> Layout:
+    """For reading ``table`` along the last dim of ``index``."""
+    dim = last_dim(op, table, index, "index")
+    shape = _with_length(table.shape, dim, index.shape[dim])
+    if out is not None:
+        _length_of_out(op, out, table, dim, shape[dim])
+    return _from_index(op, _without_expansion(op, index, shape, dim), shape, dim, table.shape[dim])
+
+
+def csr_layout(op: str, src: Tensor, indptr: Tensor, out: Tensor | None) -> Layout:
+    """For reducing ``src`` along the last dim of ``indptr``."""
+    dim = last_dim(op, src, indptr, "indptr")
+    if out is not None:
+        _length_of_out(op, out, src, dim, max(indptr.shape[dim] - 1, 0))
+    return _from_offsets(op, indptr, src.shape, dim)
+
+
+def csr_gather_layout(op: str, table: Tensor, indptr: Tensor, out: Tensor | None) -> Layout:
+    """For repeating the rows of ``table`` along the last dim of ``indptr``."""
+    dim = last_dim(op, table, indptr, "indptr")
+    if table.shape[dim] != max(indptr.shape[dim] - 1, 0):
+        rule = f"indptr must be one longer than dim {dim} of src, which is {table.shape[dim]}"
+        raise invalid(op, rule, indptr.shape[dim])
+    if out is not None:
+        num_rows = _length_of_out(op, out, table, dim)
+    else:
+        num_rows = indptr.max().item() if indptr.numel() else 0  # type: ignore[assignment]
+    return _from_offsets(op, indptr, _with_length(table.shape, dim, num_rows), dim)
+
+
+def last_dim(op: str, src: Tensor, index: Tensor, name: str) -> int:
+    """The dim that the COO and CSR functions work along."""
+    check_id_dtype(op, index, name)
+    if not 1 <= index.dim() <= src.dim():
+        raise invalid(op, f"{name} must have from 1 to src's {src.dim()} dims", index.dim())
+    return index.dim() - 1
+
+
+def _with_length(shape: Shape, dim: int, length: int) -> Shape:
+    return (*shape[:dim], length, *shape[dim + 1 :])
+
+
+def _length_of_out(op: str, out: Tensor, src: Tensor, dim: int, length: int | None = None) -> int:
+    """The size of ``out`` along ``dim``, once it is known to fit."""
+    if out.dtype != src.dtype or out.device != src.device:
+        rule = f"out must be {src.dtype} on {src.device}, as src is"
+        raise invalid(op, rule, f"{out.dtype} on {out.device}")
+    if out.dim() != src.dim():
+        raise invalid(op, f"out must have src's {src.dim()} dims", out.dim())
+    shape = _with_length(src.shape, dim, out.shape[dim] if length is None else length)
+    if out.shape != shape:
+        raise invalid(op, f"out must have shape {list(shape)}", list(out.shape))
+    return out.shape[dim]
+
+
+def _without_expansion(op: str, index: Tensor, shape: Shape, dim: int) -> Tensor:
+    """``index`` as 1-D if it varies along ``dim`` alone, else with size 1 where it is constant."""
+    if index.dim() == 1 and index.shape[0] == shape[dim]:
+        return index
+    leading = dim if index.dim() == 1 else 0
+    sizes = [*[1] * leading, *index.shape, *[1] * (len(shape) - leading - index.dim())]
+    if len(sizes) > len(shape) or any(a != 1 and a != b for a, b in zip(sizes, shape)):
+        raise invalid(op, f"the index must broadcast to {list(shape)}", list(index.shape))
+    index = index.reshape(sizes)
+    # An exported program does not check its inputs' strides, so they prove nothing there.
+    if not torch.compiler.is_exporting():
+        for other in range(len(shape)):
+            if other != dim and index.shape[other] > 1 and index.stride(other) == 0:
+                index = index.narrow(other, 0, 1)
+    if all(other == dim or size == 1 for other, size in enumerate(index.shape)):
+        return index.flatten().expand(shape[dim])
+    return index
+
+
+def _from_index(op: str, index: Tensor, shape: Shape, dim: int, size: int) -> Layout:
+    """``index`` comes from ``_without_expansion``; ``shape`` is that of the rows."""
+    if index.dim() == 1:
+        return Layout(index, dim, shape[dim], size)
+    varying = [other for other, length in enumerate(index.shape) if other == dim or length != 1]
+    outer, inner = shape[varying[0] : dim], shape[dim + 1 : varying[-1] + 1]
+    before, after = math.prod(outer), math.prod(inner)
+    if not torch.compiler.is_compiling() and not 0 <= before * size * after < 2**63:
+        raise invalid(op, "dim_size must be neither negative nor absurdly large", size)
+    span = (*outer, shape[dim], *inner)
+    index = index.reshape(index.shape[varying[0] : varying[-1] + 1]).long().expand(span)
+    index = index.reshape(before, shape[dim], after)
+    starts = torch.arange(before, device=index.device).reshape(before, 1, 1) * (size * after)
+    places = torch.add(starts + torch.arange(after, device=index.device), index, alpha=after)
+    ids = torch.where((index >= 0) & (index < size), places, -1).flatten()
+    return Layout(ids, dim, shape[dim], size, outer, inner)
+
+
+def _from_offsets(op: str, indptr: Tensor, shape: Shape, dim: int) -> Layout:
+    """Always holds a ``Segments``, since torch-scatter's CSR functions are deterministic."""
+    if indptr.shape[dim] == 0:
+        indptr = indptr.new_zeros(_with_length(indptr.shape, dim, 1))
+    num_rows, size = shape[dim], indptr.shape[dim] - 1
+    indptr = _without_expansion(op, indptr, (*shape[:dim], size + 1), dim)
+    if indptr.dim() == 1:
+        return Layout(Segments.from_offsets(indptr, num_rows), dim, num_rows, size)
+    rows = torch.arange(num_rows, device=indptr.device).repeat(*indptr.shape[:dim], 1)
+    index = torch.searchsorted(indptr.contiguous(), rows, right=True) - 1
+    layout = _from_index(op, index, shape, dim, size)
+    return layout._replace(ids=Segments.from_ids(layout.ids, layout.merged_length(size)))

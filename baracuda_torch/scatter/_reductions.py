@@ -1,0 +1,117 @@
+"""The reductions that the scatter, COO and CSR functions share.
+
+Each takes ``(layout, src, out)``. What ``out`` holds counts as the start of each segment, and the
+result is written to it.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from .._errors import InvalidProblemError
+from .._extremum import segment_max, segment_min
+from .._index import index_add, index_add_
+from .._segment import _segment_prod, segment_mean, segment_sum, widened
+from ._layout import Layout
+
+_NARROW_DTYPES = (torch.bool, torch.uint8, torch.int8, torch.int16)
+
+
+class InvalidValueError(InvalidProblemError, ValueError):
+    """For the mistakes that torch-scatter answers with a ``ValueError``."""
+
+
+def served(x: Tensor) -> Tensor:
+    """``x`` in a dtype that the kernels take."""
+    return x.int() if x.dtype in _NARROW_DTYPES else x
+
+
+def _like(result: Tensor, src: Tensor) -> Tensor:
+    return result if result.dtype == src.dtype else result.to(src.dtype)
+
+
+def deliver(result: Tensor, out: Tensor | None) -> Tensor:
+    return result if out is None else out.copy_(result)
+
+
+def gather(layout: Layout, table: Tensor) -> Tensor:
+    return _like(layout.gather(served(table)), table)
+
+
+def total(layout: Layout, src: Tensor, out: Tensor | None) -> Tensor:
+    if src.is_complex():
+        parts = total(layout, torch.view_as_real(src.resolve_conj()), None)
+        result = torch.view_as_complex(parts)
+        return result if out is None else out.add_(result)
+    if out is None:
+        return _like(layout.reduce(segment_sum, served(src)), src)
+    if not layout.is_merged and src.dtype not in _NARROW_DTYPES:
+        return index_add_(out, layout.dim, layout.ids, src)
+    start, rows = layout.merge(served(out)), layout.merge(served(src))
+    return out.copy_(
+        layout.split(index_add(start, layout.merged_dim, layout.ids, rows), layout.size)
+    )
+
+
+def mean(layout: Layout, src: Tensor, out: Tensor | None) -> Tensor:
+    if src.is_floating_point() and out is None:
+        return layout.reduce(segment_mean, src)
+    # Sums stay wide until they have been divided.
+    is_integer = not (src.is_floating_point() or src.is_complex())
+    sums = total(layout, src.long() if is_integer else widened(src), None)
+    if out is not None:
+        sums = sums + out
+    counts = layout.counts(src).clamp(min=1)
+    result = torch.div(sums, counts, rounding_mode="floor" if is_integer else None)
+    return deliver(_like(result, src), out)
+
+
+def product(layout: Layout, src: Tensor, out: Tensor | None) -> Tensor:
+    result = _like(layout.reduce(_segment_prod, served(src)), src)
+    return result if out is None else out.mul_(result)
+
+
+def extremum(
+    layout: Layout, src: Tensor, out: Tensor | None, *, largest: bool
+) -> tuple[Tensor, Tensor]:
+    """The values, and their positions in ``src``: the number of rows where none of them won."""
+    values, positions = layout.call(segment_max if largest else segment_min, served(src))
+    values = _like(layout.split(values, layout.size), src)
+    positions = layout.split(positions, layout.size)
+    wins = positions >= 0
+    if out is not None:
+        # A tie goes to `out`, and NaN on either side propagates.
+        wins = wins & ~(values <= out if largest else values >= out) & ~out.isnan()
+        values = out.copy_(torch.where(wins, values, out))
+    if layout.is_merged:
+        step = math.prod(layout.inner)
+        positions = positions // max(step, 1) % max(layout.num_rows, 1)
+    return values, torch.where(wins, positions, layout.num_rows)
+
+
+def _extreme_values(layout: Layout, src: Tensor, out: Tensor | None, *, largest: bool) -> Tensor:
+    if out is not None:
+        return extremum(layout, src, out, largest=largest)[0]
+    values = layout.call(segment_max if largest else segment_min, served(src))[0]
+    return _like(layout.split(values, layout.size), src)
+
+
+_Reduction = Callable[[Layout, Tensor, Tensor | None], Tensor]
+SEGMENT_REDUCTIONS: dict[str, _Reduction] = {
+    "sum": total,
+    "add": total,
+    "mean": mean,
+    "min": partial(_extreme_values, largest=False),
+    "max": partial(_extreme_values, largest=True),
+}
+SCATTER_REDUCTIONS: dict[str, _Reduction] = {**SEGMENT_REDUCTIONS, "mul": product}
+
+
+def named(op: str, name: str, reductions: dict[str, _Reduction]) -> _Reduction:
+    if name not in reductions:
+        choices = ", ".join(reductions)
+        raise InvalidValueError(f"baracuda.{op}: reduce must be one of {choices}, got {name!r}")
+    return reductions[name]
