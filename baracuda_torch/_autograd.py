@@ -6,7 +6,7 @@ PyTorch names. Every one that the package uses is looked up in this file, on imp
 """
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import torch
@@ -113,28 +113,38 @@ def _has_tangent(args: tuple[Any, ...], positions: tuple[int, ...]) -> bool:
     return any(_unpack_dual(args[position], 0)[1] is not None for position in positions)
 
 
+def _in_current_modes(run: Call) -> Call:
+    """Let ``run`` keep the caller's grad modes inside a Function's forward, where both are off.
+
+    With them off, outer transforms would miss the call, and ``torch.compile`` would take a write
+    to a graph input for one made under ``no_grad``.
+    """
+    reverse_mode, forward_mode = torch.is_grad_enabled(), _forward_ad_enabled()
+
+    def restored(*args: Any) -> Any:
+        _set_grad_enabled(reverse_mode)
+        _set_forward_ad_enabled(forward_mode)
+        try:
+            return run(*args)
+        finally:
+            _set_grad_enabled(False)
+            _set_forward_ad_enabled(False)
+
+    return restored
+
+
 def _make_node(op: Any, function: type[Function], in_place: bool) -> Any:
     """Wrap ``function`` in a Function that acts on one level of ``torch.func`` at a time.
 
-    Its inputs are the operator's, then a tuple: how to run the kernel, the keyword arguments,
-    and whether the caller had reverse and forward mode on.
+    Its inputs are the operator's arguments, then a callable that runs the kernel on them.
     """
     setup_context, gradients, tangent = function.setup_context, function.backward, function.jvp
     no_gradients = (None,) * (len(_private("_schema.arguments", op)) + 1)
 
     def forward(ctx: Any, *inputs: Any) -> Any:
         args = inputs[:-1]
-        run, kwargs, reverse_mode, forward_mode = inputs[-1]
-        # `apply` has switched both off, which would hide this call from outer transforms and
-        # make torch.compile treat a write to a graph input as done under no_grad.
-        _set_grad_enabled(reverse_mode)
-        _set_forward_ad_enabled(forward_mode)
-        try:
-            with _SkipAutograd():
-                output = run(*args, **kwargs)
-        finally:
-            _set_grad_enabled(False)
-            _set_forward_ad_enabled(False)
+        with _SkipAutograd():
+            output = inputs[-1](*args)
         if in_place:
             output = args[0]
             ctx.mark_dirty(output)
@@ -168,7 +178,8 @@ def _install_in_place_kernels(op: Any, by_copy: Call) -> None:
         _increment_versions(args[:1])
 
     library.impl(op, bump_version, "ADInplaceOrView", with_keyset=True)
-    for key in TRANSFORM_KEYS:
+    # PyTorch's handling of negated views, as of `z.conj().imag`, also needs a returned tensor.
+    for key in (*TRANSFORM_KEYS, "Negative"):
         library.impl(op, by_copy, key)
 
 
@@ -200,23 +211,21 @@ def bind(
         args[0].copy_(out_of_place(*args))
 
     def autograd_kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        def run(*args: Any, **kwargs: Any) -> Any:
-            return op.redispatch(keys & _BELOW_AUTOGRAD, *args, **kwargs)
-
         reverse_mode, transformed = torch.is_grad_enabled(), _transforms_active()
         records = reverse_mode and _any_requires_grad(*args)
-        # Under a tracer or a subclass even looking for a tangent would be seen; `apply` is not.
+        # A tracer or a subclass would see even the look for a tangent, so `apply` does that.
         observed = keys.has(_PYTHON_KEY)
         if not (records or transformed or observed or _has_tangent(args, differentiable)):
             with _SkipAutograd():
-                return run(*args, **kwargs)
+                return op.redispatch(keys & _BELOW_AUTOGRAD, *args, **kwargs)
         if in_place:
             if transformed or (observed and forward_ad._current_level >= 0):  # func.linearize
                 return by_copy(*args)
             if records:
                 _check_history_can_change(op, args[0])
+        run = _in_current_modes(partial(op.redispatch, keys & _BELOW_AUTOGRAD, **kwargs))
         # The dispatcher drops trailing arguments that equal their defaults.
-        inputs = (*args, *defaults[len(args) :], (run, kwargs, reverse_mode, _forward_ad_enabled()))
+        inputs = (*args, *defaults[len(args) :], run)
         if transformed:
             with _allow_single_level():
                 return apply(*inputs)
@@ -242,7 +251,7 @@ def bind(
         if records and torch.is_grad_enabled():
             if in_place:
                 return op(*args)
-            return apply(*args, (run_directly, kwargs, True, False))
+            return apply(*args, partial(run_directly, **kwargs) if kwargs else run_directly)
         if in_place and args[0].is_inference():
             _check_not_inference(op, args[0])
         with _SkipVersioning():

@@ -64,7 +64,6 @@ class SegmentExtremum(TakeAlong):
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
         data, _, _, dim, _ = inputs
-        ctx.mark_non_differentiable(output[1])
         save_positions(ctx, data, output[1], dim)
 
     @staticmethod

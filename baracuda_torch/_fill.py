@@ -10,7 +10,7 @@ from torch.autograd import Function
 
 from ._autograd import Call, bind, require
 from ._native import kernel, ops
-from ._operator import Number, define, fake, split_scalar, vmap_rule
+from ._operator import Number, define, fake, is_bool, split_scalar, vmap_rule
 
 _fill_op = kernel("_fill_")
 _full_op = kernel("_full")
@@ -58,10 +58,11 @@ def full(
 def _new_full(
     call: Call, size: Sequence[int], value: Any, *, dtype: Any = None, device: Any = None
 ) -> Tensor:
-    if dtype is None and isinstance(value, (bool, torch.SymBool)):
-        dtype = torch.bool
-    elif dtype is None and isinstance(value, (Integral, torch.SymInt)):
-        dtype = torch.int64
+    if dtype is None and not isinstance(value, float):
+        if is_bool(value):
+            dtype = torch.bool
+        elif isinstance(value, (Integral, torch.SymInt)):
+            dtype = torch.int64
     like = torch.empty(0, dtype=dtype, device=device)
     return call(like, size, *split_scalar("full", "value", value))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from ._errors import invalid
 from ._native import kernel
-from ._operator import fake, vmap_rule
+from ._operator import checked_size, fake, vmap_rule
 from ._shapes import id_count, size_along
 
 _FORMAT_VERSION = 1
@@ -48,14 +49,21 @@ def check_ids(ids: Tensor, size: int) -> None:
 
 
 def _needs_int64(num_rows: int, num_segments: int) -> bool:
-    too_large = (num_rows >= _INT32_LIMIT) | (num_segments >= _INT32_LIMIT)
     if not torch.compiler.is_compiling():
-        return bool(too_large)
+        return bool(num_rows >= _INT32_LIMIT or num_segments >= _INT32_LIMIT)
     from torch.fx.experimental import symbolic_shapes  # Slow to import, and loaded by now.
 
+    too_large = (num_rows >= _INT32_LIMIT) | (num_segments >= _INT32_LIMIT)
     if torch.compiler.is_exporting():  # A guard would put a ceiling on the program's sizes.
         return not symbolic_shapes.statically_known_false(too_large)
     return symbolic_shapes.guard_or_true(too_large)
+
+
+def _usable_in_training() -> AbstractContextManager[Any]:
+    """Backward cannot save tensors made in inference mode, as by a validation pass's cache."""
+    if torch.compiler.is_compiling() or not torch.is_inference_mode_enabled():
+        return nullcontext()
+    return torch.inference_mode(False)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -86,11 +94,9 @@ class Segments:
         """
         check_id_dtype("Segments.from_ids", ids)
         num_rows = id_count("Segments.from_ids", ids.shape)
-        if num_segments is None:
-            num_segments = count_segments("Segments.from_ids", ids)
-        elif not isinstance(num_segments, (int, torch.SymInt)):
-            num_segments = num_segments.__index__()  # A NumPy integer would not load safely.
-        return _grouped(ids.reshape(num_rows).clone(), num_segments)
+        num_segments = segment_count("Segments.from_ids", ids, num_segments)
+        with _usable_in_training():
+            return _grouped(ids.reshape(num_rows).clone(), num_segments)
 
     @staticmethod
     def from_offsets(offsets: Tensor, num_rows: int) -> Segments:
@@ -100,7 +106,10 @@ class Segments:
         unspecified segments, though never an access out of bounds.
         """
         check_id_dtype("Segments.from_offsets", offsets, "offsets")
-        return _grouped(_ids_from_offsets(offsets, num_rows), offsets.shape[0] - 1)
+        num_rows = checked_size("Segments.from_offsets", "num_rows", num_rows)
+        with _usable_in_training():
+            ids = _ids_from_offsets(offsets, num_rows)
+            return _grouped(ids, id_count("Segments.from_offsets", offsets.shape) - 1)
 
     @property
     def num_segments(self) -> int:
@@ -117,8 +126,9 @@ class Segments:
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> Segments:
         """The same segments on ``device``, without grouping again."""
-        ids = self._ids.to(device=device, non_blocking=non_blocking)
-        grouping = self._grouping.to(device=device, non_blocking=non_blocking)
+        with _usable_in_training():
+            ids = self._ids.to(device=device, non_blocking=non_blocking)
+            grouping = self._grouping.to(device=device, non_blocking=non_blocking)
         return Segments(ids, grouping, self._num_segments)
 
     def __repr__(self) -> str:
@@ -154,7 +164,7 @@ def _grouped(ids: Tensor, num_segments: int) -> Segments:
     return Segments(ids, grouping, num_segments)
 
 
-def count_segments(op: str, ids: Tensor) -> int:
+def _count_segments(op: str, ids: Tensor) -> int:
     """The largest id + 1."""
     check_id_dtype(op, ids)
     return ids.max().clamp(min=-1).item() + 1 if ids.numel() else 0  # type: ignore[return-value]
@@ -182,7 +192,8 @@ def unpack(
 def segment_count(op: str, ids: Tensor | Segments, num_segments: int | None) -> int:
     """Settle a segment function's optional ``num_segments``."""
     if not isinstance(ids, Segments):
-        return count_segments(op, ids) if num_segments is None else num_segments
+        size = _count_segments(op, ids) if num_segments is None else num_segments
+        return checked_size(op, "num_segments", size)
     if num_segments is not None and num_segments != ids.num_segments:
         raise invalid(op, f"num_segments must be the Segments' {ids.num_segments}", num_segments)
     return ids.num_segments

@@ -17,10 +17,10 @@ from ._errors import (
     invalid,
 )
 from ._native import kernel
+from ._operator import checked_size
 
 _VARIANTS: list[str] = kernel("_variant_names")().split(",")
 _ACCUMULATORS = (None, torch.float32, torch.int64)  # None: the data's own dtype.
-_INT64_MAX = 2**63 - 1
 
 
 @dataclass(frozen=True)
@@ -187,13 +187,8 @@ class Plan(Generic[_Descriptor]):
         """The native operator's arguments between the tensors and the workspace."""
         return ()
 
-    def _checked_size(self, name: str, size: Any) -> int:
-        if not hasattr(size, "__index__") or not 0 <= size <= _INT64_MAX:
-            raise invalid(self._OP, f"{name} must be an integer from 0 to 2**63 - 1", repr(size))
-        return int(size)
-
     def _checked_fields(self, *names: str) -> list[int]:
-        return [self._checked_size(name, getattr(self.descriptor, name)) for name in names]
+        return [checked_size(self._OP, name, getattr(self.descriptor, name)) for name in names]
 
     def _find_device(self, wanted: torch.device | str | int | None) -> torch.device:
         try:
@@ -218,7 +213,7 @@ class Plan(Generic[_Descriptor]):
         if deterministic is None:
             deterministic = torch.are_deterministic_algorithms_enabled()
         if max_bytes is not None:
-            max_bytes = self._checked_size("max_workspace_bytes", max_bytes)
+            max_bytes = checked_size(self._OP, "max_workspace_bytes", max_bytes)
         if preference.variant is None:
             return bool(deterministic), max_bytes, None
         if preference.variant not in _VARIANTS:
@@ -238,6 +233,8 @@ class Plan(Generic[_Descriptor]):
             raise invalid(self._OP, f"{name} must have shape {list(operand.shape)}", list(x.shape))
         if operand.dtype is not None and x.dtype != operand.dtype:
             raise invalid(self._OP, f"{name} must be {operand.dtype}", x.dtype)
+        if x.is_neg():
+            raise invalid(self._OP, f"{name} must hold its own values", "a lazily negated view")
         if operand.written and x.requires_grad and torch.is_grad_enabled():
             rule = f"autograd does not see a plan's writes, so {name} must not require grad"
             raise invalid(self._OP, rule, "requires_grad=True")

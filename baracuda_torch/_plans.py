@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ._errors import invalid
 from ._fill import fill_
-from ._operator import Number, split_scalar
+from ._operator import Number, checked_size, split_scalar
 from ._plan import Operand, Plan
 from ._shapes import resized, wrap_dim
 
@@ -122,10 +122,10 @@ class IndexAddPlan(Plan[IndexAddDescriptor]):
             raise invalid(self._OP, "src_shape must list at least one size", repr(shape))
         if not isinstance(dim, int):
             raise invalid(self._OP, "add_dim must be an integer", repr(dim))
-        shape = [self._checked_size("each size in src_shape", size) for size in shape]
+        shape = [checked_size(self._OP, "each size in src_shape", size) for size in shape]
         dim = wrap_dim(self._OP, shape, dim)
         parts = prod(shape[:dim]), shape[dim], prod(shape[dim + 1 :])
-        sizes = [self._checked_size("the product of src_shape", part) for part in parts]
+        sizes = [checked_size(self._OP, "the product of src_shape", part) for part in parts]
         return sizes + self._checked_fields("dst_dim_size")
 
     def _operands(self) -> tuple[Operand, ...]:

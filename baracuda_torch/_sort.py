@@ -55,7 +55,6 @@ def msort_backward(grad: Tensor, indices: Tensor, dim: int = -1) -> Tensor:
 class Msort(Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        ctx.mark_non_differentiable(output[1])
         save_positions(ctx, inputs[0], output[1], inputs[1])
 
     @staticmethod

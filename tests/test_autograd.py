@@ -310,3 +310,11 @@ def test_import_starts_nothing_heavy():
         "print(sorted(heavy), torch.cuda.is_initialized())"
     )
     assert result.stdout == "[] False\n", result.stderr
+
+
+@every_api
+def test_writes_reach_a_lazily_negated_view(api, device):
+    z = torch.zeros(2, dtype=torch.complex64, device=device)
+    api.fill_(z.conj().imag, 3)
+    add_ones(api, z.conj().imag)
+    assert z.imag.tolist() == [-5, -3]

@@ -188,7 +188,7 @@ def test_vmap_over_offsets(device):
         (lambda x, ids: bt.segment_sum(x, ids[1:], 5), "need as many ids"),
         (lambda x, ids: bt.segment_sum(x, ids.reshape(3, 3), 5), "1-D"),
         (lambda x, ids: bt.segment_sum(x, ids.short(), 5), "int32 or int64"),
-        (lambda x, ids: bt.segment_sum(x, ids, -1), "negative, got -1"),
+        (lambda x, ids: bt.segment_sum(x, ids, -1), "negative.*got -1"),
     ],
 )
 def test_the_batch_dim_does_not_hide_bad_input(call, message):
