@@ -8,7 +8,7 @@ import subprocess
 import sys
 from dataclasses import dataclass
 
-from build_support.settings import BUILD_DIR, BuildError, report
+from build_support.settings import BUILD_DIR, BuildError, report, switch
 
 OLDEST = (12, 0)
 PYPI_PACKAGES = [
@@ -45,12 +45,10 @@ class Toolkit:
 
 def find() -> Toolkit | None:
     """The first nvcc that is new enough: CUDA_HOME's, PATH's, the system's, or one from PyPI."""
-    candidates = [
-        *([f"{home}/bin/nvcc"] if (home := os.environ.get("CUDA_HOME")) else []),
-        "nvcc",
-        f"{_SYSTEM_TOOLKIT}/bin/nvcc",
-        *(os.path.join(folder, _PYPI_NVCC) for folder in (str(_DOWNLOADS), *sys.path)),
-    ]
+    candidates = [os.path.join(folder, _PYPI_NVCC) for folder in (str(_DOWNLOADS), *sys.path)]
+    if not switch("BARACUDA_PYPI_NVCC"):
+        named = [f"{home}/bin/nvcc"] if (home := os.environ.get("CUDA_HOME")) else []
+        candidates = [*named, "nvcc", f"{_SYSTEM_TOOLKIT}/bin/nvcc", *candidates]
     for nvcc in filter(None, map(shutil.which, candidates)):
         if Toolkit(nvcc).version() >= OLDEST:
             return Toolkit(nvcc)

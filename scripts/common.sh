@@ -2,6 +2,8 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
+step() { printf '\n== %s (at %d s)\n' "$1" "$SECONDS"; }
+
 # Creates and activates .venv, with the given extras of pyproject.toml.
 enter_environment() {
   local python=${PYTHON:-python3}
