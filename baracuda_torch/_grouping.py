@@ -164,7 +164,7 @@ def _grouped(ids: Tensor, num_segments: int) -> Segments:
     return Segments(ids, grouping, num_segments)
 
 
-def _count_segments(op: str, ids: Tensor) -> int:
+def count_segments(op: str, ids: Tensor) -> int:
     """The largest id + 1."""
     check_id_dtype(op, ids)
     return ids.max().clamp(min=-1).item() + 1 if ids.numel() else 0  # type: ignore[return-value]
@@ -192,7 +192,7 @@ def unpack(
 def segment_count(op: str, ids: Tensor | Segments, num_segments: int | None) -> int:
     """Settle a segment function's optional ``num_segments``."""
     if not isinstance(ids, Segments):
-        size = _count_segments(op, ids) if num_segments is None else num_segments
+        size = count_segments(op, ids) if num_segments is None else num_segments
         return checked_size(op, "num_segments", size)
     if num_segments is not None and num_segments != ids.num_segments:
         raise invalid(op, f"num_segments must be the Segments' {ids.num_segments}", num_segments)
