@@ -440,7 +440,7 @@ BAD_CALLS = {
     "indptr must be one longer": lambda x, i, out: ts.gather_csr(x, i, out),
     "indptr must have from 1 to": lambda x, i, out: ts.segment_csr(x, i[None, None], out),
     "src must hold floats": lambda x, i, out: ts.scatter_softmax(x.long(), i, 0),
-    "neither negative nor absurdly large": lambda x, i, out: ts.scatter_sum(
+    r"fewer than 2\*\*63 elements": lambda x, i, out: ts.scatter_sum(
         x, x.long(), 0, dim_size=2**62
     ),
 }

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .._errors import invalid
-from .._grouping import Segments, check_id_dtype, count_segments
+from .._grouping import Segments, check_id_dtype, segment_count
 from .._index import index_select
 from .._segment import segment_sum
 from .._shapes import Shape, wrap_dim
@@ -83,10 +83,7 @@ def scatter_layout(
         raise invalid(op, "src must have at least one dim", "a 0-dim tensor")
     dim = wrap_dim(op, src.shape, dim)
     index = _without_expansion(op, index, src.shape, dim)
-    if out is not None:
-        size = _length_of_out(op, out, src, dim)
-    elif size is None:
-        size = count_segments(op, index)
+    size = segment_count(op, index, size) if out is None else _length_of_out(op, out, src, dim)
     return _from_index(op, index, src.shape, dim, size)
 
 
@@ -171,8 +168,8 @@ def _from_index(op: str, index: Tensor, shape: Shape, dim: int, size: int) -> La
     varying = [other for other, length in enumerate(index.shape) if other == dim or length != 1]
     outer, inner = shape[varying[0] : dim], shape[dim + 1 : varying[-1] + 1]
     before, after = math.prod(outer), math.prod(inner)
-    if not torch.compiler.is_compiling() and not 0 <= before * size * after < 2**63:
-        raise invalid(op, "dim_size must be neither negative nor absurdly large", size)
+    if not torch.compiler.is_compiling() and before * size * after >= 2**63:
+        raise invalid(op, "the result must have fewer than 2**63 elements", f"size {size}")
     span = (*outer, shape[dim], *inner)
     index = index.reshape(index.shape[varying[0] : varying[-1] + 1]).long().expand(span)
     index = index.reshape(before, shape[dim], after)
