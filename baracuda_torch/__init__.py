@@ -9,6 +9,7 @@ from ._extremum import segment_max, segment_min
 from ._fill import fill_, full
 from ._grouping import Segments, check_ids
 from ._index import index_add, index_add_, index_select
+from ._permute import ValuesAndIndices
 from ._plan import Plan, PlanPreference, PrecisionGuarantee, Sku
 from ._plans import (
     FillDescriptor,
@@ -56,6 +57,7 @@ __all__ = [
     "UnsortedSegmentMeanDescriptor",
     "UnsortedSegmentMeanPlan",
     "UnsupportedError",
+    "ValuesAndIndices",
     "WorkspaceTooSmallError",
     "check_ids",
     "fill_",

@@ -29,6 +29,7 @@ def _private(path: str, owner: object = torch) -> Any:
 
 
 require = _private("_check")  # An assertion that also works on symbolic sizes.
+register_namedtuple = _private("utils._pytree._register_namedtuple")
 _SingleLevelFunction = _private("autograd.function._SingleLevelFunction")
 _compiled_autograd_key = _private("autograd.Function._compiled_autograd_key")
 _allow_single_level = _private("_functorch.utils.enable_single_level_autograd_function")
@@ -49,6 +50,10 @@ _BELOW_VERSIONING = _private("_C._after_ADInplaceOrView_keyset")
 _thread_keys = _private("_C._dispatch_tls_local_include_set")
 _key_bits = _private("DispatchKeySet.raw_repr")
 _PYTHON_KEY = _private("DispatchKey.Python")
+_set_frame_strategy = _private("_C._dynamo.eval_frame.set_code_exec_strategy")
+_SKIP_FRAME = _private("_C._dynamo.eval_frame._FrameAction.SKIP")
+_SKIP_WITH_CALLEES = _private("_C._dynamo.eval_frame._FrameExecStrategy")(_SKIP_FRAME, _SKIP_FRAME)
+# These two are read where they are used.
 _private("autograd.forward_ad._current_level")
 _private("Tensor._base")
 
@@ -66,6 +71,16 @@ TRANSFORM_KEYS = ("FuncTorchDynamicLayerFrontMode", "FuncTorchBatched", "Batched
 library = torch.library.Library("baracuda", "FRAGMENT")
 
 Call = Callable[..., Any]
+
+
+def hidden_from_dynamo(function: Call) -> Call:
+    """Mark a function that the dispatcher or the autograd engine calls.
+
+    After a graph break, ``torch.compile`` would try to compile it as if it were the user's.
+    Unlike ``torch.compiler.disable``, this costs nothing at the call or at import.
+    """
+    _set_frame_strategy(function.__code__, _SKIP_WITH_CALLEES)
+    return function
 
 
 def primal(x: Tensor) -> Tensor:
@@ -165,12 +180,14 @@ def _make_node(op: Any, function: type[Function], in_place: bool) -> Any:
             _set_forward_ad_enabled(previous)
         return tangents[0].copy_(result) if in_place and tangents[0] is not None else result
 
-    methods = (forward, backward, jvp, _compiled_autograd_key)
-    members = {method.__name__: staticmethod(method) for method in methods}
+    methods = (forward, backward, jvp)
+    members = {method.__name__: staticmethod(hidden_from_dynamo(method)) for method in methods}
+    members["_compiled_autograd_key"] = staticmethod(_compiled_autograd_key)
     return type(function.__name__, (_SingleLevelFunction,), members)
 
 
 def _install_in_place_kernels(op: Any, by_copy: Call) -> None:
+    @hidden_from_dynamo
     def bump_version(keys: Any, *args: Any) -> None:
         _check_not_inference(op, args[0])
         with _SkipVersioning():
@@ -206,10 +223,12 @@ def bind(
     run_directly = _private("_op", op)
     defaults = tuple(a.default_value for a in op._schema.arguments if not a.kwarg_only)
 
+    @hidden_from_dynamo
     def by_copy(*args: Any) -> None:
         assert out_of_place is not None
         args[0].copy_(out_of_place(*args))
 
+    @hidden_from_dynamo
     def autograd_kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         reverse_mode, transformed = torch.is_grad_enabled(), _transforms_active()
         records = reverse_mode and _any_requires_grad(*args)

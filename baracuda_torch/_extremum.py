@@ -9,14 +9,14 @@ from ._autograd import Call, bind
 from ._grouping import Segments, names_public_op, segment_count, unpack
 from ._native import kernel
 from ._operator import define, fake, vmap_rule
-from ._permute import TakeAlong, save_positions
+from ._permute import TakeAlong, ValuesAndIndices, save_positions
 from ._rows import reduce_batch
 from ._shapes import reduced
 
 
 def segment_max(
     data: Tensor, segment_ids: Tensor | Segments, num_segments: int | None = None, *, dim: int = 0
-) -> torch.return_types.max:
+) -> ValuesAndIndices:
     """The largest of the rows that share an id, element by element, as ``(values, indices)``.
 
     Takes floats, int32 or int64, and ids as :func:`segment_sum` does. ``indices`` are int64
@@ -28,19 +28,19 @@ def segment_max(
         >>> segment_max(torch.tensor([5.0, 2.0, 5.0]), torch.tensor([2, 0, 2]), 3).indices
         tensor([ 1, -1,  0])
     """
-    return torch.return_types.max(_pick("segment_max", _max, data, segment_ids, num_segments, dim))
+    return ValuesAndIndices(*_pick("segment_max", _max, data, segment_ids, num_segments, dim))
 
 
 def segment_min(
     data: Tensor, segment_ids: Tensor | Segments, num_segments: int | None = None, *, dim: int = 0
-) -> torch.return_types.min:
+) -> ValuesAndIndices:
     """The smallest of the rows that share an id, under the rules of :func:`segment_max`.
 
     Example:
         >>> segment_min(torch.tensor([5.0, 2.0, 4.0]), torch.tensor([2, 0, 2]), 3).values
         tensor([2., 0., 4.])
     """
-    return torch.return_types.min(_pick("segment_min", _min, data, segment_ids, num_segments, dim))
+    return ValuesAndIndices(*_pick("segment_min", _min, data, segment_ids, num_segments, dim))
 
 
 def _pick(
@@ -63,8 +63,7 @@ class SegmentExtremum(TakeAlong):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        data, _, _, dim, _ = inputs
-        save_positions(ctx, data, output[1], dim)
+        save_positions(ctx, inputs[0], output[1], dim=inputs[3])
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, *_: None) -> Any:
@@ -75,14 +74,17 @@ def _register(name: str) -> Call:
     op = kernel(f"_{name}")
 
     @fake(op)
-    def _(data: Tensor, ids: Tensor, num_segments: int, dim: int, _: Any) -> tuple[Tensor, Tensor]:
+    def _(data: Tensor, ids: Tensor, num_segments: int, dim: int, *_: Any) -> tuple[Tensor, Tensor]:
         shape = reduced(name, data.shape, dim, ids.shape, num_segments)
         return data.new_empty(shape), data.new_empty(shape, dtype=torch.int64)
 
     @vmap_rule(op)
     def _(info: Any, in_dims: Any, *args: Any) -> Any:
-        (values, indices), batch, shape = reduce_batch(name, op, reduced, info, in_dims, *args)
-        return (batch.split(values, shape), batch.split_positions(indices, shape)), (0, 0)
+        (values, indices), batch, shape = reduce_batch(name, op, reduced, info, in_dims, *args[:5])
+        indices = batch.split_positions(indices, shape)
+        if len(args) > 5:  # The position of an empty segment, where that is not -1.
+            indices = torch.where(indices < 0, args[5], indices)
+        return (batch.split(values, shape), indices), (0, 0)
 
     define(
         f"{name}(Tensor data, Tensor segment_ids, SymInt num_segments, *, int dim=0)"

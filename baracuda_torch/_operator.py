@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._autograd import TRANSFORM_KEYS, Call, library, public_name
+from ._autograd import TRANSFORM_KEYS, Call, hidden_from_dynamo, library, public_name
 from ._errors import invalid
 
 Number = bool | int | float
@@ -22,9 +22,14 @@ def define(schema: str, composite: Call) -> None:
 
     Autograd and ``torch.func`` see the operators inside; ``torch.export`` records the public one.
     """
+
+    @hidden_from_dynamo
+    def run(*args: Any, **kwargs: Any) -> Any:
+        return composite(*args, **kwargs)
+
     name = library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     for key in ("CompositeImplicitAutograd", *TRANSFORM_KEYS):
-        library.impl(name, composite, key)
+        library.impl(name, run, key)
 
 
 def fake(op: Any) -> Callable[[Call], Call]:

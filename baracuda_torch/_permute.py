@@ -1,11 +1,12 @@
 """Element-wise moves along a dim: the derivatives of sorting and of segment maxima and minima."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from ._autograd import bind
+from ._autograd import bind, register_namedtuple
 from ._batching import batch_first, sample_shape
 from ._native import kernel
 from ._operator import fake, vmap_rule
@@ -13,6 +14,19 @@ from ._shapes import Shape, resized, size_along, with_rank, wrap_dim
 
 _take_along_op = kernel("_take_along")
 _put_along_op = kernel("_put_along")
+
+
+class ValuesAndIndices(NamedTuple):
+    """Elements of a tensor, and their positions in it along one dim."""
+
+    values: Tensor
+    indices: Tensor
+
+
+# Unlike `torch.return_types`, a registered tuple can be the output of a saved export.
+ValuesAndIndices.__module__ = "baracuda_torch"
+register_namedtuple(ValuesAndIndices, serialized_type_name="baracuda_torch.ValuesAndIndices")
+torch.serialization.add_safe_globals([ValuesAndIndices])
 
 
 def save_positions(ctx: Any, x: Tensor, positions: Tensor, dim: int) -> None:

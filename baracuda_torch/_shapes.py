@@ -48,8 +48,10 @@ def reduced(op: str, shape: Shape, dim: int, ids_shape: Shape, num_segments: int
 
 
 def selected(op: str, shape: Shape, dim: int, ids_shape: Shape) -> Shape:
-    """The shape of one row for each id."""
-    return resized(op, shape, dim, id_count(op, ids_shape))
+    """The shape of one row for each id. As in PyTorch, one row of a 0-dim tensor is 0-dim."""
+    rows = id_count(op, ids_shape)
+    result = resized(op, shape, dim, rows)
+    return shape if len(shape) == 0 and rows == 1 else result
 
 
 def with_rank(x: Tensor, rank: int) -> Tensor:

@@ -10,7 +10,7 @@ from ._autograd import bind
 from ._batching import batch_first, sample_shape
 from ._native import kernel
 from ._operator import fake, vmap_rule
-from ._permute import batched_move, save_positions, take_along
+from ._permute import ValuesAndIndices, batched_move, save_positions, take_along
 from ._shapes import wrap_dim
 
 _msort_op = kernel("msort")
@@ -19,7 +19,7 @@ _msort_backward_op = kernel("msort_backward")
 
 def msort(
     x: Tensor, dim: int = -1, descending: bool = False, *, index_dtype: torch.dtype = torch.int64
-) -> torch.return_types.sort:
+) -> ValuesAndIndices:
     """Sort each row along ``dim``, stably, and return ``(values, indices)``.
 
     The result is bit for bit that of ``torch.sort(stable=True)`` on the CPU: ties keep their input
@@ -35,8 +35,8 @@ def msort(
         tensor([0, 2, 1])
     """
     if index_dtype is torch.int64:  # A keyword argument costs host time.
-        return torch.return_types.sort(_msort(x, dim, descending))
-    return torch.return_types.sort(_msort(x, dim, descending, index_dtype=index_dtype))
+        return ValuesAndIndices(*_msort(x, dim, descending))
+    return ValuesAndIndices(*_msort(x, dim, descending, index_dtype=index_dtype))
 
 
 def msort_backward(grad: Tensor, indices: Tensor, dim: int = -1) -> Tensor:

@@ -1,6 +1,7 @@
 """``opcheck``, ``torch.compile`` and ``torch.export``."""
 
 import io
+import warnings
 from functools import partial
 
 import pytest
@@ -67,11 +68,11 @@ OPCHECK_ARGUMENTS = {
     "full": lambda x, t, i: ((2, 3), 7),
     "_index_add": lambda x, t, i: (t.T, 1, i, x.T, None, 0.5, None, True),
     "_index_add_": lambda x, t, i: (t * 1, 0, i, x, None, 0.0, 2, True),
-    "_index_select": lambda x, t, i: (t[0, 0], 0, i, None, True),
+    "_index_select": lambda x, t, i: (t[0, 0], 0, i[5:6], None, True),
     "_segment_sum": lambda x, t, i: (x.T, i, 5, 1, ops._group(i, 5, False), True),
     "_segment_softmax": lambda x, t, i: (x.T, i, 5, 1, None, True),
     "_segment_prod": lambda x, t, i: (x, i, 5, 0, None, True),
-    "_segment_max": lambda x, t, i: (x.T, i, 5, 1, None),
+    "_segment_max": lambda x, t, i: (x.T, i, 5, 1, None, 9),
     "_take_along": lambda x, t, i: (x, x.argsort(0)[:4], 0),
     "_put_along": lambda x, t, i: (x[:4], x.argsort(0)[:4], 0, 9),
     "_trace_backward": lambda x, t, i: (x, 2, 4),
@@ -164,9 +165,41 @@ def test_compiled_autograd(device):
     assert_close(actual, gradients(Dense, *inputs))
 
 
-def test_results_keep_their_field_names(device):
-    x, _, ids = make_inputs(device)
-    order, largest = compiled(lambda: (bt.msort(x), bt.segment_max(x, ids, 5)))()
+@every_api
+def test_operators_run_eagerly_between_graphs(api, device):
+    @torch.compiler.disable(recursive=False)
+    def step(x, table, ids):
+        api.index_add_(table, 0, ids, api.msort(x)[0])
+        return torch.autograd.grad(api.segment_softmax(table, ids[:5], 3)[0, 0], x)
+
+    x, table, ids = make_inputs(device)
+    expected = step(x.requires_grad_(), table.clone(), ids)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "Dynamo does not know how to trace")
+        program = torch.compile(lambda *inputs: step(*inputs), backend="aot_eager")
+        assert_close(program(x, table.clone(), ids), expected)
+
+
+def test_a_changing_scalar_is_not_baked_in(device):
+    def program(api, alpha, x, table, ids):
+        return [api.index_add(table, 0, ids, x, alpha=alpha)]
+
+    ours, inputs = compiled(program), make_inputs(device)
+    for alpha in (2, 3, 1, 0.5, 0.25):
+        actual = outputs_and_gradients(partial(ours, bt, alpha), *inputs)
+        assert_close(actual, outputs_and_gradients(partial(program, Dense, alpha), *inputs))
+
+
+@pytest.mark.parametrize("mode", ["compile", "export", "strict export"])
+def test_results_keep_their_field_names(mode, device):
+    x, _, ids = inputs = make_inputs(device)
+    module = Module(lambda x, _, ids: (bt.msort(x), bt.segment_max(x, ids, 5)))
+    if mode == "compile":
+        module = compiled(module)
+    else:
+        exported = torch.export.export(module, inputs, strict="strict" in mode)
+        module = saved_and_loaded(exported).module()
+    order, largest = module(*inputs)
     assert torch.equal(order.indices, x.argsort())
     assert torch.equal(largest.values, Dense.segment_max(x, ids, 5)[0])
 

@@ -171,6 +171,18 @@ def test_batched_ids_out_of_range_stay_out_of_other_samples(dtype, device):
     assert sums.tolist() == [[1, 0], [0, 1]]
 
 
+@pytest.mark.parametrize("ids_dim", [None, 0])
+def test_vmap_keeps_the_position_given_for_empty_segments(ids_dim, device):
+    def positions(x, ids):
+        return torch.ops.baracuda._segment_max(x, ids, 5, 0, None, 9)[1]
+
+    in_dims = (0, None, ids_dim)
+    x, _, ids = make_batch(device, in_dims)
+    actual = func.vmap(positions, in_dims[::2])(x, ids)
+    assert torch.equal(actual, by_loop(positions, in_dims[::2])(x, ids))
+    assert (actual[:, 4] == 9).all()
+
+
 def test_vmap_over_offsets(device):
     x = torch.randn(6, 2, device=device)
     offsets = torch.tensor([[0, 2, 2, 6], [1, 3, 4, 5], [6, 6, 6, 6], [0, 0, 1, 9]], device=device)
