@@ -55,15 +55,14 @@ class GraphNetwork(nn.Module):
 
 def lovasz_softmax(logits: Tensor, labels: Tensor) -> Tensor:
     """A convex stand-in for 1 - intersection over union, averaged over the classes."""
-    member = labels == torch.arange(CLASSES, device=labels.device)[:, None]
-    errors = (member.float() - logits.softmax(1).T).abs()
-    errors, order = bt.msort(errors, descending=True)
+    member = labels[:, None] == torch.arange(CLASSES, device=labels.device)
+    errors, order = bt.msort((member.float() - logits.softmax(1)).abs(), dim=0, descending=True)
     # An error weighs what it adds to the class's Jaccard loss, given that all larger ones are made.
-    member = member.gather(1, order)
-    size = member.sum(1, keepdim=True)
-    jaccard = 1 - (size - member.cumsum(1)) / (size + (~member).cumsum(1))
-    weights = jaccard.diff(dim=1, prepend=torch.zeros_like(jaccard[:, :1]))
-    return (errors * weights).sum(1).mean()
+    member = member.gather(0, order)
+    size = member.sum(0)
+    jaccard = 1 - (size - member.cumsum(0)) / (size + (~member).cumsum(0))
+    weights = jaccard.diff(dim=0, prepend=torch.zeros_like(jaccard[:1]))
+    return (errors * weights).sum(0).mean()
 
 
 def digest(model: nn.Module) -> str:
@@ -76,7 +75,7 @@ def main() -> None:
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--compile", action="store_true", help="train through torch.compile")
     parser.add_argument("--deterministic", action="store_true", help="same weights on every run")
-    parser.add_argument("--steps", type=int, default=200)
+    parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
 
@@ -111,7 +110,7 @@ def main() -> None:
         loss = compute_loss()
         loss.backward()
         optimizer.step()
-        if step == 1 or step % 20 == 0:
+        if step == 1 or step % 10 == 0:
             print(f"step {step:4d}  loss {loss.item():.4f}", flush=True)
 
     with torch.no_grad():
