@@ -50,6 +50,8 @@ _BELOW_VERSIONING = _private("_C._after_ADInplaceOrView_keyset")
 _thread_keys = _private("_C._dispatch_tls_local_include_set")
 _key_bits = _private("DispatchKeySet.raw_repr")
 _PYTHON_KEY = _private("DispatchKey.Python")
+_active_mode = _private("_C._get_dispatch_mode")
+_TRACER = _private("_C._TorchDispatchModeKey.PROXY")
 _set_frame_strategy = _private("_C._dynamo.eval_frame.set_code_exec_strategy")
 _SKIP_FRAME = _private("_C._dynamo.eval_frame._FrameAction.SKIP")
 _SKIP_WITH_CALLEES = _private("_C._dynamo.eval_frame._FrameExecStrategy")(_SKIP_FRAME, _SKIP_FRAME)
@@ -121,6 +123,12 @@ def _check_history_can_change(op: Any, target: Tensor) -> None:
     else:
         return
     raise invalid(public_name(op), "autograd must be able to record the in-place write", found)
+
+
+def _in_linearize(x: Tensor) -> bool:
+    """``torch.func.linearize`` traces real tensors, inside a dual level."""
+    tracing = _active_mode(_TRACER) is not None
+    return tracing and type(x) in _PLAIN_TYPES and forward_ad._current_level >= 0
 
 
 def _has_tangent(args: tuple[Any, ...], positions: tuple[int, ...]) -> bool:
@@ -238,7 +246,12 @@ def bind(
             with _SkipAutograd():
                 return op.redispatch(keys & _BELOW_AUTOGRAD, *args, **kwargs)
         if in_place:
-            if transformed or (observed and forward_ad._current_level >= 0):  # func.linearize
+            if transformed:
+                return by_copy(*args)
+            if observed and _in_linearize(args[0]):
+                if args[0]._base is not None:  # Its graph would read the base without the write.
+                    rule = "under torch.func.linearize the tensor written must not be a view"
+                    raise invalid(public_name(op), rule, "a view")
                 return by_copy(*args)
             if records:
                 _check_history_can_change(op, args[0])

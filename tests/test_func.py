@@ -4,7 +4,16 @@ from itertools import pairwise
 
 import pytest
 import torch
-from mode_cases import Dense, check_mode, every_api, every_case, every_output, loss_of, make_inputs
+from mode_cases import (
+    CASES,
+    Dense,
+    check_mode,
+    every_api,
+    every_case,
+    every_output,
+    loss_of,
+    make_inputs,
+)
 from torch import func
 from torch.testing import assert_close
 
@@ -122,6 +131,13 @@ def test_linearize(api, device):
     for tangents in [(x.cos(), table.cos()), (x.sin(), table.sin())]:
         _, expected = func.jvp(lambda *args: program(Dense, *args), (x, table), tangents)
         assert_close(push_forward(*tangents), expected)
+
+
+@every_api
+def test_linearize_refuses_a_write_through_a_view(api, device):
+    x, table, ids = make_inputs(device)
+    with pytest.raises(RuntimeError, match="linearize.*view"):
+        func.linearize(lambda x: CASES["index_add_view"](api, x, table, ids), x)
 
 
 @every_api
