@@ -1,6 +1,7 @@
 #include "binding/operand.h"
 
 #include <algorithm>
+#include <cctype>
 #include <functional>
 #include <numeric>
 
@@ -31,11 +32,13 @@ const char* describe(DTypes allowed) {
   }
 }
 
-const char* python_name(ScalarType type) {
+std::string python_name(ScalarType type) {
   if (type == ScalarType::ComplexHalf) return "complex32";
   if (type == ScalarType::ComplexFloat) return "complex64";
   if (type == ScalarType::ComplexDouble) return "complex128";
-  return torch::headeronly::toString(type);
+  std::string name = torch::headeronly::toString(type);
+  for (char& letter : name) letter = static_cast<char>(std::tolower(letter));
+  return name;
 }
 
 }  // namespace

@@ -34,6 +34,9 @@ struct OffsetMap {
   BARACUDA_INLINE int64_t operator()(int64_t index) const {
     int64_t offset = 0;
     int d = 0;
+#ifdef __CUDA_ARCH__
+#pragma unroll 1
+#endif
     for (; d < rank - 1; ++d) {
       const int64_t outer = index / sizes[d];
       offset += (index - outer * sizes[d]) * strides[d];

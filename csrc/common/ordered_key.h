@@ -14,37 +14,39 @@ struct KeyOrder {
   static constexpr Bits kSign = static_cast<Bits>(~kMagnitude);
 
   bool floating;
-  Bits infinity;  // floats: the magnitude above which NaN starts
-  Bits bias;      // integers: the sign bit, or 0 when unsigned
+  // Integers take the floats' path with masks that make it an offset, so neither needs a branch.
+  Bits sign;      // the bit that negates a magnitude; none in an integer
+  Bits infinity;  // the magnitude above which NaN starts
+  Bits bias;      // the key of zero
   Bits flip;      // all ones when descending
 
   KeyOrder(DType dtype, bool descending)
       : floating(is_float(dtype)),
+        sign(floating ? kSign : 0),
         infinity(static_cast<Bits>(dtype == DType::kFloat16    ? 0x7c00
                                    : dtype == DType::kBFloat16 ? 0x7f80
                                    : dtype == DType::kFloat32  ? 0x7f800000
-                                                               : 0x7ff0000000000000)),
+                                   : dtype == DType::kFloat64  ? 0x7ff0000000000000
+                                                               : UINT64_MAX)),
         bias(dtype == DType::kUInt8 || dtype == DType::kBool ? 0 : kSign),
         flip(descending ? kOnes : 0) {}
 
   BARACUDA_INLINE Bits encode(Bits bits) const {
-    if (!floating) return bits ^ bias ^ flip;
-    const Bits magnitude = bits & kMagnitude;
-    const Bits key = bits & kSign ? kSign - magnitude : kSign + magnitude;
+    const Bits magnitude = bits & ~sign;
+    const Bits key = bits & sign ? bias - magnitude : bias + magnitude;
     return (magnitude > infinity ? kOnes : key) ^ flip;
   }
 
   // The inverse of encode(), unless is_shared(key).
   BARACUDA_INLINE Bits decode(Bits key) const {
     key ^= flip;
-    if (!floating) return key ^ bias;
-    return key & kSign ? key ^ kSign : (kSign - key) | kSign;
+    return ~key & sign ? -key : key ^ bias;
   }
 
   // Zeros and NaNs have one key for several bit patterns: their bits must come from the input.
   BARACUDA_INLINE bool is_shared(Bits key) const {
     key ^= flip;
-    return floating && (key == kSign || key == kOnes);
+    return floating & ((key == kSign) | (key == kOnes));
   }
 
   // The bits of an element that no other follows.

@@ -8,6 +8,10 @@
 
 namespace baracuda {
 
+inline int64_t tune(const char* n, int64_t d) {
+  const char* v = getenv(n);
+  return v ? atoll(v) : d;
+}  // TUNE
 enum class Variant { kThreaded, kNetwork, kRadix, kStaged, kDirect, kAtomic, kGrouped, kAny };
 constexpr const char* kVariantNames[] = {"threaded", "network", "radix",  "staged",
                                          "direct",   "atomic",  "grouped"};

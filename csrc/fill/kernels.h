@@ -26,7 +26,11 @@ void fill(const FillArgs& args);
 
 namespace gpu {
 void fill(const Stream& stream, const FillArgs& args);
+
+inline void clear(const Stream& stream, void* data, int64_t bytes) {
+  if (bytes > 0) fill(stream, FillArgs::dense(data, 1, bytes, 0));
 }
+}  // namespace gpu
 
 inline void launch_fill(const Stream& stream, const FillArgs& args) {
   if (!stream.target.cuda) return cpu::fill(args);

@@ -13,9 +13,15 @@ struct SegmentTuning {
   // A 16-bit table is updated through a float32 copy only while that copy is cheap.
   static constexpr int kMaxSegmentsPerRow = 4;
   static constexpr int64_t kSmallTable = 1 << 19;
-  // A float32 cell counts exactly up to 2^24, so each 2^24 rows get a counter of their own.
-  static constexpr int kLogRowsPerCounter = 24;
+  // A float32 cell counts exactly up to 2^24, so a mean spreads its rows over several counters.
+  static constexpr int64_t kRowsPerCounter = 15 << 20;
   static constexpr int kMaxCounters = 16;
+  // The atomic kernel's blocks, and their caches in shared memory.
+  static constexpr int kAtomicThreads = 1024;
+  static constexpr int kAtomicBatch = 8;  // loads in flight
+  static constexpr int kCacheBytes = 128 << 10;
+  static constexpr int kRowsPerCacheSlot = 2;
+  static constexpr int kMaxCacheCopies = 32;
 
   // Grouping.
   static constexpr int64_t kMaxRankedIds = 4096;  // compared all against all, in one launch
@@ -27,8 +33,10 @@ struct SegmentTuning {
   static constexpr int kMaxTileRows = 128;
   static constexpr int kCarryTileRows = 32;
   static constexpr int kThreadsToFill = 1024;
-  // Narrower tables are cleared whole, which is cheaper than finding their empty segments.
+  // Narrower or smaller tables are cleared whole, which is cheaper than finding their empty
+  // segments.
   static constexpr int kMinRowBytesToSeekEmpties = 128;
+  static constexpr int kMinTableBytesToSeekEmpties = 16 << 20;
 
   // Gathering in grouped order reads a table that outgrows L2 once, and scatters whole rows.
   static constexpr int kMinGroupedGatherRowBytes = 128;
@@ -74,7 +82,7 @@ struct AtomicBuffers {
     const bool mean = p.op == SegmentOp::kMean;
     in_output = !mean && !is_extremum(p.op) && (!is_half(p.dtype) || p.widens);
     cell_size = is_extremum(p.op) ? 8 : size_of(accumulator_of(p.dtype));
-    counters = mean ? 1 + (p.rows >> SegmentTuning::kLogRowsPerCounter) : 0;
+    counters = mean ? 1 + p.rows / SegmentTuning::kRowsPerCounter : 0;
     // A short row of cells stays within one sector, and so costs L2 one operation.
     pitch = p.columns + counters;
     if (pitch * cell_size <= 32) pitch = int64_t{1} << ceil_log2(pitch);
@@ -85,6 +93,45 @@ struct AtomicBuffers {
   int cell_size;
   int64_t counters, pitch;
   void* cells;
+};
+
+// A block of the atomic kernel takes `chunk_rows` rows of `lanes` columns. Its cache holds `copies`
+// copies of the table if one fits, and otherwise `slots` segments, first come first served.
+struct AtomicShape {
+  AtomicShape(const SegmentProblem& p, const Target& target, int cell_size, int64_t counters) {
+    using Tuning = SegmentTuning;
+    const int64_t columns = p.columns + (counters > 0);
+    column_blocks = p.rows_adjacent ? columns : ceil_div(columns, 32);
+    lanes = ceil_div(columns, column_blocks);
+    // Between 17 and 31 lanes would leave much of each warp idle.
+    if (lanes > 16 && lanes < 26) {
+      column_blocks = ceil_div(columns, 16);
+      lanes = ceil_div(columns, column_blocks);
+    }
+    const int64_t step = Tuning::kAtomicThreads / 32 * (32 / lanes) * tune("MINSTEP", 2);
+    const int64_t resident = tune("RESIDENT", 1) * target.multiprocessors;
+    // Many column blocks make several waves, and short chunks keep the last of them short.
+    const int64_t wanted = column_blocks * 8 > resident ? ceil_div(8 * resident, column_blocks)
+                                                        : resident / column_blocks;
+    const int64_t turn = std::max<int64_t>(counters, 1);
+    chunks = std::max<int64_t>(std::min(wanted, ceil_div(p.rows, step)) / turn, 1) * turn;
+    chunk_rows = ceil_div(p.rows, chunks);
+
+    const int64_t bytes =
+        std::min<int64_t>(tune("CACHE", Tuning::kCacheBytes), target.shared_bytes);
+    const int64_t useful = chunk_rows / Tuning::kRowsPerCacheSlot, slot_bytes = lanes * cell_size;
+    copies = std::min<int64_t>(std::min(bytes / slot_bytes, useful) / p.segments,
+                               Tuning::kMaxCacheCopies);
+    slots = copies > 0 ? copies * p.segments
+            : needs_wide_positions(p.segments)
+                ? 0
+                : std::min(std::min<int64_t>(bytes, tune("HASH", 1 << 20)) / (slot_bytes + 4),
+                           useful / 4);
+    shared_bytes = slots * (slot_bytes + (copies > 0 ? 0 : 4));
+  }
+
+  int64_t column_blocks, chunks, chunk_rows, shared_bytes;
+  int lanes, slots, copies;
 };
 
 // What the tiles of one level hand to the next: two slots a tile.
@@ -110,9 +157,15 @@ struct CarryBuffer {
 inline int tile_rows_for(const SegmentProblem& p, const Target& target) {
   const int64_t lanes = ceil_div(p.columns * size_of(p.dtype), 16);
   const int64_t threads = int64_t{target.multiprocessors} * SegmentTuning::kThreadsToFill;
-  int rows = SegmentTuning::kMaxTileRows;
+  int rows = tune("TILE", SegmentTuning::kMaxTileRows);
   while (rows > SegmentTuning::kMinTileRows && p.rows * lanes < threads * rows) rows /= 2;
   return rows;
+}
+
+inline bool seeks_empties(const SegmentProblem& p) {
+  return !p.rows_adjacent && p.segments <= p.rows &&
+         p.columns * size_of(p.dtype) >= SegmentTuning::kMinRowBytesToSeekEmpties &&
+         p.segments * p.columns * size_of(p.dtype) >= SegmentTuning::kMinTableBytesToSeekEmpties;
 }
 
 struct GroupedBuffers {
@@ -156,7 +209,7 @@ inline bool atomics_can_solve(const SegmentProblem& p) {
     case SegmentOp::kSum:
       return true;
     case SegmentOp::kMean:
-      return p.rows < int64_t{Tuning::kMaxCounters} << Tuning::kLogRowsPerCounter;
+      return p.rows < Tuning::kMaxCounters * Tuning::kRowsPerCounter;
     case SegmentOp::kMax:
     case SegmentOp::kMin:  // a value and its row share one 64-bit cell
       return size_of(p.dtype) <= 4 && !needs_wide_positions(p.rows);

@@ -37,7 +37,8 @@ std::tuple<Tensor, Tensor> msort(Tensor tensor, int64_t dim, bool descending,
                                  ScalarType index_type) {
   const Call call("msort", tensor);
   const Operand x = call.operand("x", tensor, DTypes::kAll);
-  const DType index_dtype = checked_dtype(call.op, "index_dtype", index_type, DTypes::kIndices);
+  const DType index_dtype =
+      checked_dtype(call.op, "the indices (index_dtype)", index_type, DTypes::kIndices);
   const SortProblem problem = rows_of(x, call.checked_dim(x, dim));
   require_positions_fit(call, index_dtype, problem.length);
   const Shape shape = x.shape();

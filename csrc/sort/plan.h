@@ -67,7 +67,7 @@ struct NetworkShape {
 inline RadixProblem radix_problem(const SortProblem& p) {
   const int element_size = size_of(p.dtype);
   return {p.rows(),         p.length,
-          element_size,     needs_wide_positions(p.length) ? 8 : 4,
+          element_size,     p.length - 1 > INT32_MAX ? 8 : 4,
           8 * element_size, SortTuning::kRadixDigitBits};
 }
 

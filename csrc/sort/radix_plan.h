@@ -12,8 +12,9 @@ struct RadixTuning {
   static constexpr int kThreads = 512;
   static constexpr int kMaxItems = 16;
   static constexpr int kTileBytes = 60 << 10;  // fits the shared memory of every supported card
-  // A block of the histogram pass counts at most this many keys.
-  static constexpr int64_t kMaxHistogramKeys = 1 << 16;
+  // A block of the histogram pass counts a power of two of keys between these.
+  static constexpr int64_t kMinHistogramKeys = 1 << 12;
+  static constexpr int64_t kMaxHistogramKeys = 1 << 15;
 };
 
 constexpr int radix_items(int key_size, int position_size) {
@@ -31,6 +32,10 @@ struct RadixProblem {
   int digit_bits() const { return static_cast<int>(ceil_div(std::max(key_bits, 1), passes())); }
   int64_t tiles_per_row() const {
     return ceil_div(length, RadixTuning::kThreads * radix_items(key_size, position_size));
+  }
+  int64_t histogram_keys(int multiprocessors) const {
+    return std::clamp(int64_t{1} << ceil_log2(rows * length / (4 * multiprocessors)),
+                      RadixTuning::kMinHistogramKeys, RadixTuning::kMaxHistogramKeys);
   }
 };
 

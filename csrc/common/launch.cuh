@@ -1,0 +1,48 @@
+// Checked launches.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "common/basics.h"
+#include "common/error.h"
+#include "common/target.h"
+
+namespace baracuda::gpu {
+
+inline void check(const char* op, cudaError_t status) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // or the next launch would report this failure as its own
+  fail(op, "CUDA failed: ", cudaGetErrorString(status),
+       ". `python -m baracuda_torch` checks the driver and the card");
+}
+
+template <class... Parameters, class... Arguments>
+void launch(const Stream& stream, void (*kernel)(Parameters...), int64_t blocks, int64_t threads,
+            int64_t shared_bytes, const Arguments&... arguments) {
+  if (blocks == 0) return;
+  if (blocks > INT32_MAX) fail(stream.op, "a launch has under 2^31 blocks, got ", blocks);
+  if (shared_bytes > 48 << 10) {
+    // Always the card's limit, so that calls from several threads cannot undercut each other.
+    check(stream.op, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                          static_cast<int>(stream.target.shared_bytes)));
+  }
+  kernel<<<blocks, threads, shared_bytes, static_cast<cudaStream_t>(stream.handle)>>>(arguments...);
+  check(stream.op, cudaGetLastError());
+}
+
+// One thread for each of `count` items, in blocks of kBlockThreads; see global_thread().
+constexpr int kBlockThreads = 256;
+
+template <class Kernel, class... Arguments>
+void launch_threads(const Stream& stream, Kernel kernel, int64_t count,
+                    const Arguments&... arguments) {
+  launch(stream, kernel, ceil_div(count, kBlockThreads), kBlockThreads, 0, arguments...);
+}
+
+__device__ __forceinline__ int64_t global_thread() {
+  return int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+}
+
+constexpr unsigned kWholeWarp = 0xffffffff;
+
+}  // namespace baracuda::gpu

@@ -1,0 +1,32 @@
+#include <mutex>
+
+#include "common/launch.cuh"
+
+namespace baracuda::gpu {
+
+Target describe_device(const char* op, int index) {
+  constexpr int kMaxDevices = 128;  // PyTorch's own limit
+  static Target targets[kMaxDevices];
+  static std::mutex mutex;
+  if (!in_range(index, kMaxDevices)) fail(op, "there is no CUDA device ", index);
+  const std::lock_guard lock(mutex);
+  if (!targets[index].cuda) {
+    const auto attribute = [&](cudaDeviceAttr which) {
+      int value = 0;
+      check(op, cudaDeviceGetAttribute(&value, which, index));
+      return value;
+    };
+    targets[index] = {true, attribute(cudaDevAttrMultiProcessorCount),
+                      attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
+                      attribute(cudaDevAttrL2CacheSize)};
+  }
+  return targets[index];
+}
+
+std::vector<int64_t> build_info() {
+  int driver = 0;
+  if (cudaDriverGetVersion(&driver) != cudaSuccess) driver = 0;
+  return {CUDART_VERSION, driver, __CUDA_ARCH_LIST__};
+}
+
+}  // namespace baracuda::gpu

@@ -1,0 +1,78 @@
+// Grouping: a stable sort of the ids, over only the bits that the number of segments needs.
+#include "segment/stages.cuh"
+#include "sort/radix.cuh"
+
+namespace baracuda::gpu {
+namespace {
+
+template <class Word>
+struct IdIo {
+  using Key = Word;
+  using Position = Word;
+  static constexpr int kDigitBits = SegmentTuning::kRadixDigitBits;
+
+  Indices ids;
+  int64_t segments;
+  Word* values;
+  MutableIndices indices;
+
+  template <class Body>
+  __device__ void with_input(const Body& body) const {
+    with_type(ids, body);
+  }
+  __device__ Key key(int64_t id) const { return in_range(id, segments) ? id : segments; }
+  __device__ Key unchanged(int64_t id) const { return key(id); }
+  __device__ Key value(Key key, int64_t) const { return key; }
+};
+
+constexpr int kRankThreads = 1024;
+
+// For short lists, where launches cost more than work: a warp counts the ids that precede its own.
+template <class Word>
+__global__ __launch_bounds__(kRankThreads) void rank_ids(IdIo<Word> io, int count) {
+  __shared__ Word keys[SegmentTuning::kMaxRankedIds];
+  for (int i = threadIdx.x; i < count; i += kRankThreads) keys[i] = io.key(io.ids[i]);
+  __syncthreads();
+  const int row = global_thread() / 32, lane = threadIdx.x % 32;
+  if (row >= count) return;
+  const Word key = keys[row];
+  int rank = 0;
+  for (int i = lane; i < count; i += 32) rank += keys[i] < key + (i < row);
+  for (int d = 16; d > 0; d /= 2) rank += __shfl_xor_sync(kWholeWarp, rank, d);
+  if (lane > 0) return;
+  io.values[rank] = key;
+  io.indices.set(rank, row);
+}
+
+template <class Word>
+void group_as(const Stream& stream, Indices ids, int64_t rows, int64_t segments,
+              MutableGrouping out, void* scratch) {
+  const IdIo<Word> io{ids, segments, static_cast<Word*>(out.ids.data), out.rows};
+  if (rows <= SegmentTuning::kMaxRankedIds) {
+    return launch(stream, rank_ids<Word>, ceil_div(rows * 32, kRankThreads), kRankThreads, 0, io,
+                  rows);
+  }
+  const RadixProblem problem = grouping_problem(rows, segments, out.ids.wide);
+  Workspace workspace(scratch);
+  radix_sort(stream, problem, io, RadixBuffers(workspace, problem));
+}
+
+__global__ void expand_offsets(Indices offsets, int64_t segments, int64_t rows, int64_t* ids) {
+  if (const int64_t row = global_thread(); row < rows)
+    ids[row] = segment_of_row(offsets, segments, row);
+}
+
+}  // namespace
+
+void group(const Stream& stream, Indices ids, int64_t rows, int64_t segments, MutableGrouping out,
+           void* workspace) {
+  (out.ids.wide ? group_as<unsigned long long> : group_as<uint32_t>)(stream, ids, rows, segments,
+                                                                     out, workspace);
+}
+
+void ids_from_offsets(const Stream& stream, Indices offsets, int64_t segments, int64_t rows,
+                      int64_t* ids) {
+  launch_threads(stream, expand_offsets, rows, offsets, segments, rows, ids);
+}
+
+}  // namespace baracuda::gpu

@@ -1,0 +1,164 @@
+// The tiled reduction. The grouped rows are cut into equal tiles, whatever the segments, so skew
+// costs nothing; there are no atomics, so every run gives the same bits.
+//
+// A thread owns a few columns of one tile and walks down it. A run of one id that lies inside the
+// tile is finished at once. A run that crosses either end goes to the tile's two carry slots, and
+// the slots of all tiles are the next level's rows, until one tile is left.
+//
+// A `Sink` has the `reducer` and finishes a segment:
+//   prepare(out, id)              a hint that the segment is coming
+//   finish(out, id, states, count)
+// where `out` is what column(c) gave for the thread's first column.
+#pragma once
+
+#include "common/launch.cuh"
+#include "common/vector.cuh"
+#include "segment/plan.h"
+
+namespace baracuda::gpu {
+
+template <class Position>
+struct Level {
+  const Position* ids;  // equal ones are neighbours
+  // The row behind each id at the first level, and the count of rows behind it at later ones.
+  const Position* details;
+  int64_t length, segments, columns;
+  int tile_rows;
+  Matrix source;      // the data, or the previous level's states
+  CarryBuffer carry;  // unused by a lone tile
+};
+
+template <class Position>
+constexpr Position kNone = ~Position{0};
+
+template <int kBatch, class Position>
+__device__ __forceinline__ Vector<Position, kBatch> load_batch(const Position* first, int count) {
+  if (count >= kBatch && reinterpret_cast<uintptr_t>(first) % 16 == 0)
+    return vector_at<kBatch>(first);
+  return Vector<Position, kBatch>::of(
+      [&](int j) { return j < count ? first[j] : kNone<Position>; });
+}
+
+// T is the data's type, or the reducer's State at the later levels.
+template <class Sink, class T, int kWidth, class Position, bool kFirst>
+__global__ __launch_bounds__(kBlockThreads) void reduce_tiles(
+    const __grid_constant__ Level<Position> level, const __grid_constant__ Sink sink) {
+  using State = typename decltype(sink.reducer)::State;
+  using States = Vector<State, kWidth>;
+  // 64-bit positions are rare, and a short batch keeps their kernels small.
+  constexpr int kBatch = sizeof(Position) == 4 ? SegmentTuning::kBatchRows : 2;
+
+  const int64_t lanes = level.columns / kWidth, tile = global_thread() / lanes;
+  const int64_t column = (global_thread() - tile * lanes) * kWidth, begin = tile * level.tile_rows;
+  if (begin >= level.length) return;
+  const int length = min(level.length - begin, int64_t{level.tile_rows});
+  const auto segments = static_cast<Position>(level.segments);
+  const Position* const ids = level.ids + begin;
+  const Position* const details = level.details + begin;
+  const Position before = begin > 0 ? ids[-1] : kNone<Position>;
+  const Position after = begin + length < level.length ? ids[length] : kNone<Position>;
+  if (column == 0 && level.length > level.tile_rows) {
+    auto* const carry_ids = static_cast<Position*>(level.carry.ids) + 2 * tile;
+    auto* const carry_counts = static_cast<Position*>(level.carry.counts) + 2 * tile;
+    carry_ids[0] = ids[0] == before ? before : kNone<Position>;
+    carry_ids[1] = ids[length - 1] == after ? after : kNone<Position>;
+    carry_counts[0] = carry_counts[1] = 0;
+  }
+
+  const T* const source = level.source.template column<const T>(column);
+  const auto out = sink.column(column);
+  Position current = kNone<Position>, count = 0;
+  States states{};
+  const auto carry = [&](int slot, const States& partial, Position rows) {
+    const int64_t at = 2 * tile + slot;
+    vector_at<kWidth>(static_cast<State*>(level.carry.states) + at * level.columns + column) =
+        partial;
+    if (column == 0) static_cast<Position*>(level.carry.counts)[at] = rows;
+  };
+  const auto end_run = [&] {
+    if (current >= segments) return;
+    if (current == before) return carry(0, states, count);
+    sink.finish(out, current, states, count);
+  };
+
+  // Details are read a batch ahead, so that the data's addresses are known in time.
+  auto next = load_batch<kBatch>(details, length);
+#pragma unroll 1
+  for (int base = 0; base < length; base += kBatch) {
+    const auto detail = next;
+    const auto id = load_batch<kBatch>(ids + base, length - base);
+    Vector<T, kWidth> values[kBatch] = {};
+#pragma unroll
+    for (int j = 0; j < kBatch; ++j) {
+      if (kFirst ? detail[j] < static_cast<Position>(level.length) : id[j] < segments) {
+        const int64_t row = kFirst ? detail[j] : begin + base + j;
+        values[j] = vector_at<kWidth>(source + row * level.source.row_stride);
+      }
+    }
+    if (base + kBatch < length)
+      next = load_batch<kBatch>(details + base + kBatch, length - base - kBatch);
+#pragma unroll
+    for (int j = 0; j < kBatch; ++j) {
+      if (id[j] != (j ? id[j - 1] : current) && id[j] < segments) sink.prepare(out, id[j]);
+    }
+#pragma unroll
+    for (int j = 0; j < kBatch; ++j) {
+      const States row = States::of([&](int i) {
+        if constexpr (kFirst) {
+          return sink.reducer.lift(static_cast<Accumulator<T>>(values[j][i]), detail[j]);
+        } else {
+          return values[j][i];
+        }
+      });
+      if (id[j] == current) {
+        states = States::of([&](int i) { return sink.reducer.combine(states[i], row[i]); });
+      } else {
+        end_run();
+        current = id[j];
+        states = row;
+        count = 0;
+      }
+      count += kFirst ? 1 : detail[j];
+    }
+  }
+
+  if (current != after || current >= segments) return end_run();
+  if (current == before) {
+    // The run fills the tile. Its second slot keeps it unbroken at the next level.
+    carry(0, states, count);
+    count = 0;
+    states = States::of([&](int) { return sink.reducer.neutral(); });
+  }
+  carry(1, states, count);
+}
+
+// Runs every level. kWidth columns make one aligned vector in the source and in the output.
+template <class T, int kWidth, class Position, class Sink>
+void reduce_levels(const Stream& stream, const SegmentProblem& p, const SegmentArgs& args,
+                   const GroupedBuffers& buffers, const Sink& sink) {
+  using State = typename decltype(sink.reducer)::State;
+  Level<Position> level{static_cast<const Position*>(args.grouping.ids.data),
+                        static_cast<const Position*>(args.grouping.rows.data),
+                        p.rows,
+                        p.segments,
+                        p.columns,
+                        buffers.tile_rows,
+                        args.source,
+                        buffers.carries[0]};
+  int64_t tiles = ceil_div(level.length, level.tile_rows);
+  launch_threads(stream, reduce_tiles<Sink, T, kWidth, Position, true>,
+                 tiles * (p.columns / kWidth), level, sink);
+  for (int depth = 1; tiles > 1; ++depth) {
+    level.ids = static_cast<const Position*>(level.carry.ids);
+    level.details = static_cast<const Position*>(level.carry.counts);
+    level.length = 2 * tiles;
+    level.tile_rows = SegmentTuning::kCarryTileRows;
+    level.source = Matrix::packed(level.carry.states, p.dtype, p.columns, p.columns);
+    level.carry = buffers.carries[depth % 2];
+    tiles = ceil_div(level.length, level.tile_rows);
+    launch_threads(stream, reduce_tiles<Sink, State, 1, Position, false>, tiles * p.columns, level,
+                   sink);
+  }
+}
+
+}  // namespace baracuda::gpu
