@@ -74,8 +74,9 @@ def check_mean(data, ids, segments, dim=0, note="", inexact=False):
 
 
 def check_softmax(data, ids, segments, dim=0, note=""):
-    # The sum and exp(x - maximum) each lose a few bits of the accumulator, whatever the dtype.
-    ulps = 1 if data.element_size() == 2 else 64
+    # A running sum of n positive terms may be off by n / 2 ulps of the accumulator, and kernels add
+    # a few thousand in a row. Equal terms, as here, do reach a good part of that bound.
+    ulps = 1 if data.element_size() == 2 else 512
     _check_reduction("segment_softmax", data, ids, segments, dim, note, ulps=ulps)
 
 

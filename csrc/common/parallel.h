@@ -8,6 +8,13 @@
 
 #include "common/basics.h"
 
+// Before a loop: its iterations do not depend on each other through memory.
+#ifdef __clang__
+#define BARACUDA_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define BARACUDA_INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
 namespace baracuda::cpu {
 
 // Fewer elements than this are not worth waking a thread for.
@@ -54,9 +61,16 @@ void parallel_for(int64_t count, int64_t item_elements, const Body& body) {
                [&](int64_t begin, int64_t end, int64_t) { body(begin, end); });
 }
 
+// How many parts of `count` elements are worth a thread each, up to `most`.
+inline int64_t parts_for(int64_t count, int64_t most) {
+  const int64_t parts = std::min(count / kTaskElements, most);
+  return parts > 1 ? std::min(parts, thread_count()) : 1;
+}
+
 // Calls `body(part, begin, end)` on `parts` equal parts of [0, count).
 template <class Body>
 void for_each_part(int64_t count, int64_t parts, const Body& body) {
+  if (parts == 1) return body(0, 0, count);
   const int64_t step = ceil_div(count, parts);
   on_workers(parts, [&](int64_t part) {
     body(part, std::min(part * step, count), std::min((part + 1) * step, count));
@@ -66,18 +80,33 @@ void for_each_part(int64_t count, int64_t parts, const Body& body) {
 #ifdef __x86_64__
 // No FMA, so that both versions of a kernel round alike.
 template <class Body>
-__attribute__((target("avx2,bmi2"), flatten)) void with_avx2(const Body& body) {
+__attribute__((target("avx2,bmi2"), flatten)) void with_avx2(Body body) {
   body();
 }
 #endif
 
-// Runs `body()`, with all that it calls compiled for the widest vectors that this CPU has.
+// Runs `body()`, with all that it calls compiled for the widest vectors that this CPU has. It
+// should capture by value: the compiler must assume that any store may change what is referred to.
 template <class Body>
 void vectorised(const Body& body) {
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2")) return with_avx2(body);
 #endif
   body();
+}
+
+// Calls `use(i, read(i))` for each i below `count`, reading a few items before it uses any. The reads
+// then need not wait to learn where a scatter's stores go, which many CPUs make them do.
+template <class Read, class Use>
+BARACUDA_INLINE void read_ahead(int64_t count, const Read& read, const Use& use) {
+  constexpr int kBatch = 4;
+  int64_t i = 0;
+  for (; i + kBatch <= count; i += kBatch) {
+    decltype(read(i)) items[kBatch];
+    for (int k = 0; k < kBatch; ++k) items[k] = read(i + k);
+    for (int k = 0; k < kBatch; ++k) use(i + k, items[k]);
+  }
+  for (; i < count; ++i) use(i, read(i));
 }
 
 // Calls `body` with a typed pointer, so that a hot loop does not test the width of each index.

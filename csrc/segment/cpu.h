@@ -1,0 +1,155 @@
+// What the CPU kernels of the segment family share: how they cut work into tiles, and their scratch.
+#pragma once
+
+#include "common/parallel.h"
+#include "segment/kernels.h"
+
+
+namespace baracuda::cpu {
+
+struct TileTuning {
+  static constexpr int64_t kRows = 256;
+  static constexpr int64_t kColumns = 256;
+  // Rows up to this wide are walked a column at a time.
+  static constexpr int64_t kNarrowColumns = 3;
+  // So are rows that are neighbours in memory, in blocks of about this many elements.
+  static constexpr int64_t kAdjacentElements = 1 << 13;
+  // Rows that are visited at random are fetched this far ahead, and their pages further still.
+  static constexpr int64_t kRowLookahead = 8;
+  static constexpr int64_t kPageLookahead = 32;
+};
+
+inline bool walks_by_column(const SegmentProblem& p) {
+  return p.rows_adjacent || p.columns <= TileTuning::kNarrowColumns;
+}
+
+// Some consecutive columns, and where they lie in the source and in the output.
+class ColumnBlock {
+ public:
+  ColumnBlock(const SegmentArgs& args, int64_t first, int64_t count) : first(first), count(count) {
+    const OffsetMap &source = args.source.column_offsets, &out = args.out.column_offsets;
+    const auto in_one_line = [&](const OffsetMap& map) {
+      return map.strides[0] == 1 && first % map.sizes[0] + count <= map.sizes[0];
+    };
+    dense = count == 1 || (in_one_line(source) && in_one_line(out));
+    for (int64_t c = 0; c < (dense ? 1 : count); ++c) {
+      source_[c] = source(first + c);
+      out_[c] = out(first + c);
+    }
+  }
+
+  int64_t source(int64_t c) const { return dense ? source_[0] + c : source_[c]; }
+  int64_t out(int64_t c) const { return dense ? out_[0] + c : out_[c]; }
+
+  // Calls `body(c, offset in the source, offset in the output)`. Calls must not depend on each other.
+  template <class Body>
+  void for_each(const Body& body) const {
+    const int64_t n = count, source = source_[0], out = out_[0];
+    if (dense) {
+      BARACUDA_INDEPENDENT
+      for (int64_t c = 0; c < n; ++c) body(c, source + c, out + c);
+    } else {
+      for (int64_t c = 0; c < n; ++c) body(c, source_[c], out_[c]);
+    }
+  }
+
+  template <class T>
+  void prefetch(const T* first_element) const {
+    for (int64_t c = 0; c < (dense ? count : 1); c += 64 / sizeof(T)) __builtin_prefetch(first_element + c);
+  }
+
+  const int64_t first, count;
+  bool dense;  // the columns are neighbours on both sides
+
+ private:
+  int64_t source_[TileTuning::kColumns], out_[TileTuning::kColumns];
+};
+
+// Calls `body(columns, begin, end)` on threads, for blocks of columns and ranges of [0, count),
+// where an item stands for `item_rows` rows.
+template <class Body>
+void for_each_block(const SegmentProblem& problem, const SegmentArgs& args, int64_t count,
+                    int64_t item_rows, const Body& body) {
+  const int64_t longest = std::max(problem.rows, problem.segments);
+  const int64_t wanted =
+      problem.rows_adjacent ? ceil_div(TileTuning::kAdjacentElements, longest) : problem.columns;
+  const int64_t width = std::min({wanted, problem.columns, TileTuning::kColumns});
+  const int64_t blocks = ceil_div(problem.columns, width);
+  parallel_for(blocks * count, width * item_rows, [&](int64_t begin, int64_t end) {
+    for (int64_t block = begin / count; block * count < end; ++block) {
+      const int64_t first = block * width, start = block * count;
+      const ColumnBlock columns(args, first, std::min(width, problem.columns - first));
+      body(columns, std::max<int64_t>(begin - start, 0), std::min(end - start, count));
+    }
+  });
+}
+
+// Calls `column_rule(c)(row, id)` for each column and each row of [begin, end), last row first. Tiles
+// of rows keep the data in the cache from one column to the next.
+template <class ColumnRule>
+__attribute__((noinline)) void walk_by_column(Indices all_ids, int64_t begin, int64_t end, int64_t columns,
+                    ColumnRule column_rule) {
+  const int64_t step = columns == 1 ? end - begin : TileTuning::kRows;
+  switch_indices(all_ids, [&](auto* ids) {
+    for (int64_t last = end; last > begin; last -= step) {
+      const int64_t first = std::max(last - step, begin);
+      for (int64_t c = 0; c < columns; ++c) {
+        const auto visit = column_rule(c);
+        read_ahead(last - first, [=](int64_t k) { return ids[last - 1 - k]; },
+                   [=](int64_t k, int64_t id) { visit(last - 1 - k, id); });
+      }
+    }
+  });
+}
+
+// Sets each element of an output that has one row for each id. `row_rule(row, id)` gives a function
+// from a column and its offset in the source to the value; skipped rows are 0.
+template <class T, class RowRule>
+void map_rows(const SegmentProblem& problem, const SegmentArgs& args, const RowRule& row_rule) {
+  T* const out = static_cast<T*>(args.out.data);
+  const T* const table = is_gather(problem.op) ? static_cast<T*>(args.source.data) : nullptr;
+  const int64_t out_stride = args.out.row_stride, table_stride = args.source.row_stride;
+  const int64_t segments = problem.segments;
+  const Indices ids = args.ids;
+  for_each_block(problem, args, problem.rows, 1, [&](auto& columns, int64_t begin, int64_t end) {
+    if (walks_by_column(problem)) {
+      return walk_by_column(ids, begin, end, columns.count, [&](int64_t c) {
+        return [=, line = out + columns.out(c), column = columns.first + c,
+                from = columns.source(c)](int64_t row, int64_t id) {
+          line[row * out_stride] = in_range(id, segments) ? row_rule(row, id)(column, from) : T{};
+        };
+      });
+    }
+    vectorised([=, &columns, first = columns.first] {
+      for (int64_t row = begin; row < end; ++row) {
+        const int64_t coming = ids[std::min(row + TileTuning::kRowLookahead, end - 1)];
+        if (table && in_range(coming, segments)) {
+          columns.prefetch(table + coming * table_stride + columns.source(0));
+        }
+        T* line = out + row * out_stride;
+        if (const int64_t id = ids[row]; in_range(id, segments)) {
+          columns.for_each([=, value = row_rule(row, id)](int64_t c, int64_t from, int64_t to) {
+            line[to] = value(first + c, from);
+          });
+        } else {
+          columns.for_each([=](int64_t, int64_t, int64_t to) { line[to] = T{}; });
+        }
+      }
+    });
+  });
+}
+
+// Counts the rows of [begin, end) in each segment.
+template <class Count>
+void count_rows(Indices ids, int64_t begin, int64_t end, int64_t segments, Count* counts) {
+  std::fill_n(counts, segments, 0);
+  walk_by_column(ids, begin, end, 1, [=](int64_t) {
+    return [=](int64_t, int64_t id) {
+      if (in_range(id, segments)) ++counts[id];
+    };
+  });
+}
+
+size_t reduce_workspace(const SegmentProblem& problem);
+
+}  // namespace baracuda::cpu

@@ -1,0 +1,131 @@
+// Reduces rows in grouped order. A task owns equal tiles of that order, whatever the segments, so
+// skew costs nothing. A segment that crosses a tile's edge leaves a carry, and carries are then
+// combined pairwise: the order of additions depends on the ids alone, and long sums stay accurate.
+#pragma once
+
+#include "common/workspace.h"
+#include "segment/cpu_reductions.h"
+
+namespace baracuda::cpu {
+
+// Each tile has two slots: for a run that began before it, and for one that goes on after it.
+struct CarryBuffers {
+  CarryBuffers(Workspace& workspace, const SegmentProblem& p, int64_t state_size)
+      : tiles(ceil_div(p.rows, TileTuning::kRows)),
+        states(workspace.take(tiles > 1 ? 2 * tiles * p.columns * state_size : 0)) {}
+
+  int64_t tiles;
+  void* states;
+};
+
+template <class T, class Reduction>
+class GroupedReduction {
+ public:
+  GroupedReduction(const SegmentProblem& problem, const SegmentArgs& args, Grouping grouping,
+                   const Reduction& reduction, const CarryBuffers& carries)
+      : problem_(problem), args_(args), grouping_(grouping), reduction_(reduction),
+        carries_(carries) {}
+
+  void run() const {
+    for_each_block(problem_, args_, carries_.tiles, kRows, [&](auto& columns, auto begin, auto end) {
+      vectorised([=, &columns, self = *this] {
+        for (int64_t tile = begin; tile < end; ++tile) self.reduce_tile(tile, columns);
+      });
+    });
+    for_each_block(problem_, args_, carries_.tiles, 2, [&](auto& columns, auto begin, auto end) {
+      for (int64_t tile = begin; tile < end; ++tile) settle_carries(tile, columns);
+    });
+  }
+
+ private:
+  using A = Accumulator<T>;
+  using State = typename decltype(Reduction::reducer)::State;
+  static constexpr int64_t kRows = TileTuning::kRows;
+
+  // Whether position `i` of the order continues the run before it.
+  bool continues(int64_t i) const {
+    return i > 0 && i < problem_.rows && grouping_.ids[i] == grouping_.ids[i - 1];
+  }
+
+  int64_t run_end(int64_t begin, int64_t limit) const {
+    const int64_t segment = grouping_.ids[begin];
+    while (++begin < limit && grouping_.ids[begin] == segment) continue;
+    return begin;
+  }
+
+  // A grouping from a damaged file may name any row.
+  int64_t row_at(int64_t i) const {
+    return std::min<uint64_t>(grouping_.rows[i], problem_.rows - 1);
+  }
+
+  State* slot(int64_t tile, bool began_before, const ColumnBlock& columns) const {
+    const int64_t index = 2 * tile + !began_before;
+    return static_cast<State*>(carries_.states) + index * problem_.columns + columns.first;
+  }
+
+  void write(int64_t segment, int64_t rows, const State* states, const ColumnBlock& columns) const {
+    const int64_t start = segment * args_.out.row_stride, first = columns.first;
+    reduction_.with_writer([&](auto write) {
+      columns.for_each([=](int64_t c, int64_t, int64_t to) {
+        write({segment, first + c, start + to, rows}, states[c]);
+      });
+    });
+  }
+
+  void reduce_tile(int64_t tile, const ColumnBlock& columns) const {
+    const int64_t first = tile * kRows, last = std::min(first + kRows, problem_.rows);
+    const T* source = static_cast<const T*>(args_.source.data);
+    const int64_t stride = args_.source.row_stride;
+    const auto coming = [&, start = source + columns.source(0)](int64_t i) {
+      return start + row_at(std::min(i, problem_.rows - 1)) * stride;
+    };
+    State states[TileTuning::kColumns];
+    for (int64_t begin = first, end; begin < last; begin = end) {
+      end = run_end(begin, last);
+      const int64_t segment = grouping_.ids[begin];
+      if (!in_range(segment, problem_.segments)) continue;
+      const auto absorb = [&](int64_t i, auto merge) {
+        __builtin_prefetch(coming(i + TileTuning::kPageLookahead), 0, 2);
+        columns.prefetch(coming(i + TileTuning::kRowLookahead));
+        const int64_t row = row_at(i);
+        const T* values = source + row * stride;
+        columns.for_each([&](int64_t c, int64_t from, int64_t) {
+          states[c] = merge(c, reduction_.reducer.lift(A(values[from]), row));
+        });
+      };
+      absorb(begin, [](int64_t, State state) { return state; });
+      for (int64_t i = begin + 1; i < end; ++i) {
+        absorb(i, [&](int64_t c, State state) { return reduction_.reducer.combine(states[c], state); });
+      }
+      if (continues(begin) || continues(end)) {
+        std::copy_n(states, columns.count, slot(tile, continues(begin), columns));
+      } else {
+        write(segment, end - begin, states, columns);
+      }
+    }
+  }
+
+  // Finishes the run, if there is one, that begins in `tile` and goes on after it.
+  void settle_carries(int64_t tile, const ColumnBlock& columns) const {
+    const int64_t edge = (tile + 1) * kRows;
+    if (!continues(edge) || !in_range(grouping_.ids[edge], problem_.segments)) return;
+    int64_t begin = edge - 1;
+    while (begin > edge - kRows && continues(begin)) --begin;
+    if (continues(begin)) return;
+    const int64_t end = run_end(edge, problem_.rows), carries = ceil_div(end, kRows) - tile;
+    const auto carry = [&](int64_t k) { return slot(tile + k, k > 0, columns); };
+    for_each_pair(carries, [&](int64_t first, int64_t second) {
+      State *left = carry(first), *right = carry(second);
+      for (int64_t c = 0; c < columns.count; ++c) left[c] = reduction_.reducer.combine(left[c], right[c]);
+    });
+    write(grouping_.ids[edge], end - begin, carry(0), columns);
+  }
+
+  const SegmentProblem problem_;
+  const SegmentArgs& args_;
+  const Grouping grouping_;
+  const Reduction reduction_;
+  const CarryBuffers carries_;
+};
+
+}  // namespace baracuda::cpu
