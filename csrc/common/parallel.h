@@ -95,8 +95,8 @@ void vectorised(const Body& body) {
   body();
 }
 
-// Calls `use(i, read(i))` for each i below `count`, reading a few items before it uses any. The reads
-// then need not wait to learn where a scatter's stores go, which many CPUs make them do.
+// Calls `use(i, read(i))` for each i below `count`, reading a few items before it uses any. The
+// reads then need not wait to learn where a scatter's stores go, which many CPUs make them do.
 template <class Read, class Use>
 BARACUDA_INLINE void read_ahead(int64_t count, const Read& read, const Use& use) {
   constexpr int kBatch = 4;

@@ -66,9 +66,9 @@ struct IndexAddFamily {
     const int64_t outer = sizes[0], rows = sizes[1], inner = sizes[2], segments = sizes[3];
     checked_elements(kOp, {outer, rows, inner});
     checked_elements(kOp, {outer, segments, inner});
-    const bool rows_adjacent = outer > 1 && rows > 1 && inner == 1;
-    return plan_segments({SegmentOp::kAdd, rows, outer * inner, segments, dtype, rows_adjacent},
-                         target);
+    SegmentProblem problem{SegmentOp::kAdd, rows, outer * inner, segments, dtype};
+    problem.rows_adjacent = problem.along_last_dim = outer > 1 && rows > 1 && inner == 1;
+    return plan_segments(problem, target);
   }
   static Widening widening(DType dtype) { return widening_of_sum(dtype); }
 };

@@ -1,9 +1,9 @@
-// What the CPU kernels of the segment family share: how they cut work into tiles, and their scratch.
+// What the CPU kernels of the segment family share: how they cut work into tiles, and their
+// scratch.
 #pragma once
 
 #include "common/parallel.h"
 #include "segment/kernels.h"
-
 
 namespace baracuda::cpu {
 
@@ -41,7 +41,8 @@ class ColumnBlock {
   int64_t source(int64_t c) const { return dense ? source_[0] + c : source_[c]; }
   int64_t out(int64_t c) const { return dense ? out_[0] + c : out_[c]; }
 
-  // Calls `body(c, offset in the source, offset in the output)`. Calls must not depend on each other.
+  // Calls `body(c, offset in the source, offset in the output)`. Calls must not depend on each
+  // other.
   template <class Body>
   void for_each(const Body& body) const {
     const int64_t n = count, source = source_[0], out = out_[0];
@@ -55,7 +56,8 @@ class ColumnBlock {
 
   template <class T>
   void prefetch(const T* first_element) const {
-    for (int64_t c = 0; c < (dense ? count : 1); c += 64 / sizeof(T)) __builtin_prefetch(first_element + c);
+    for (int64_t c = 0; c < (dense ? count : 1); c += 64 / sizeof(T))
+      __builtin_prefetch(first_element + c);
   }
 
   const int64_t first, count;
@@ -84,19 +86,20 @@ void for_each_block(const SegmentProblem& problem, const SegmentArgs& args, int6
   });
 }
 
-// Calls `column_rule(c)(row, id)` for each column and each row of [begin, end), last row first. Tiles
-// of rows keep the data in the cache from one column to the next.
+// Calls `column_rule(c)(row, id)` for each column and each row of [begin, end), last row first.
+// Tiles of rows keep the data in the cache from one column to the next.
 template <class ColumnRule>
-__attribute__((noinline)) void walk_by_column(Indices all_ids, int64_t begin, int64_t end, int64_t columns,
-                    ColumnRule column_rule) {
+__attribute__((noinline)) void walk_by_column(Indices all_ids, int64_t begin, int64_t end,
+                                              int64_t columns, ColumnRule column_rule) {
   const int64_t step = columns == 1 ? end - begin : TileTuning::kRows;
   switch_indices(all_ids, [&](auto* ids) {
     for (int64_t last = end; last > begin; last -= step) {
       const int64_t first = std::max(last - step, begin);
       for (int64_t c = 0; c < columns; ++c) {
         const auto visit = column_rule(c);
-        read_ahead(last - first, [=](int64_t k) { return ids[last - 1 - k]; },
-                   [=](int64_t k, int64_t id) { visit(last - 1 - k, id); });
+        read_ahead(
+            last - first, [=](int64_t k) { return ids[last - 1 - k]; },
+            [=](int64_t k, int64_t id) { visit(last - 1 - k, id); });
       }
     }
   });

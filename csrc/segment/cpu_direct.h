@@ -1,6 +1,7 @@
-// Reduces rows in the order that they come, where grouping them would cost more than it saves. A task
-// owns a part of the rows, and a table with a state for each segment and column; the tables are then
-// combined pairwise. The parts follow from the problem alone, so threads do not change the bits.
+// Reduces rows in the order that they come, where grouping them would cost more than it saves. A
+// task owns a part of the rows, and a table with a state for each segment and column; the tables
+// are then combined pairwise. The parts follow from the problem alone, so threads do not change the
+// bits.
 #pragma once
 
 #include "common/workspace.h"
@@ -10,19 +11,22 @@ namespace baracuda::cpu {
 
 struct DirectTuning {
   // Parts are as short as the cost of their tables allows, which keeps long sums accurate.
-  static constexpr int64_t kPartRowsPerSegment = 8;  // twice that for a lone column, which is cheap to add
+  static constexpr int64_t kPartRowsPerSegment =
+      8;  // twice that for a lone column, which is cheap to add
   static constexpr int64_t kMinPartRows = 1 << 11;
   static constexpr int64_t kMaxPartRows = 1 << 24;  // where a float32 sum of ones stops growing
 
   static constexpr int64_t kNarrowColumns = 8;
-  static constexpr int64_t kMaxSegmentsPerRow = 2;  // and as many cells, for rows that are not narrow
+  static constexpr int64_t kMaxSegmentsPerRow =
+      2;  // and as many cells, for rows that are not narrow
   static constexpr int64_t kSerialElements = 1 << 18;
 };
 
 inline int64_t direct_parts(const SegmentProblem& p) {
   using Tuning = DirectTuning;
   const int64_t rows_per_segment = Tuning::kPartRowsPerSegment * (p.columns == 1 ? 2 : 1);
-  return std::max<int64_t>(p.rows / std::max(rows_per_segment * p.segments, Tuning::kMinPartRows), 1);
+  return std::max<int64_t>(p.rows / std::max(rows_per_segment * p.segments, Tuning::kMinPartRows),
+                           1);
 }
 
 // A sum of one part needs no table, if the output is as wide as the accumulator.
@@ -63,8 +67,8 @@ void absorb_rows(const SegmentProblem& problem, const SegmentArgs& args, const C
   };
   if (walks_by_column(problem)) {
     return walk_by_column(args.ids, begin, end, columns.count, [&](int64_t c) {
-      return [=, values = source + columns.source(c),
-              states = table + place(c, columns.out(c))](int64_t row, int64_t id) {
+      return [=, values = source + columns.source(c), states = table + place(c, columns.out(c))](
+                 int64_t row, int64_t id) {
         if (in_range(id, segments)) absorb(states[id * stride], values[row * source_stride], row);
       };
     });
@@ -74,8 +78,8 @@ void absorb_rows(const SegmentProblem& problem, const SegmentArgs& args, const C
       const int64_t id = ids[row], coming = ids[std::max(row - TileTuning::kRowLookahead, begin)];
       if (in_range(coming, segments)) columns.prefetch(table + coming * stride + first);
       if (!in_range(id, segments)) continue;
-      columns.for_each([=, states = table + id * stride,
-                        values = source + row * source_stride](int64_t c, int64_t from, int64_t to) {
+      columns.for_each([=, states = table + id * stride, values = source + row * source_stride](
+                           int64_t c, int64_t from, int64_t to) {
         absorb(states[place(c, to)], values[from], row);
       });
     }
@@ -129,12 +133,15 @@ class DirectReduction {
 
   void run() const {
     const int64_t parts = tables_.parts;
-    for_each_block(problem_, args_, parts, problem_.rows / parts, [&](auto& columns, auto begin, auto end) {
-      for (int64_t part = begin; part < end; ++part) reduce_part(part, columns);
-    });
-    for_each_block(problem_, args_, problem_.segments, parts, [&](auto& columns, auto begin, auto end) {
-      for (; begin < end; begin += kRows) finish(begin, std::min(begin + kRows, end), columns);
-    });
+    for_each_block(problem_, args_, parts, problem_.rows / parts,
+                   [&](auto& columns, auto begin, auto end) {
+                     for (int64_t part = begin; part < end; ++part) reduce_part(part, columns);
+                   });
+    for_each_block(problem_, args_, problem_.segments, parts,
+                   [&](auto& columns, auto begin, auto end) {
+                     for (; begin < end; begin += kRows)
+                       finish(begin, std::min(begin + kRows, end), columns);
+                   });
   }
 
  private:

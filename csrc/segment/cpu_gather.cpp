@@ -16,9 +16,10 @@ struct MeanBackwardBuffers {
 void select(const SegmentProblem& problem, const SegmentArgs& args) {
   switch_bits(size_of(problem.dtype), [&](auto zero) {
     const auto* table = static_cast<const decltype(zero)*>(args.source.data);
-    map_rows<decltype(zero)>(problem, args, [table, stride = args.source.row_stride](int64_t, int64_t id) {
-      return [row = table + id * stride](int64_t, int64_t offset) { return row[offset]; };
-    });
+    map_rows<decltype(zero)>(
+        problem, args, [table, stride = args.source.row_stride](int64_t, int64_t id) {
+          return [row = table + id * stride](int64_t, int64_t offset) { return row[offset]; };
+        });
   });
 }
 
@@ -28,7 +29,8 @@ void divide_rows(const SegmentProblem& problem, const SegmentArgs& args, const i
   using A = Accumulator<T>;
   const auto divide = [=, source = static_cast<const T*>(args.source.data),
                        out = static_cast<T*>(args.out.data), source_stride = args.source.row_stride,
-                       out_stride = args.out.row_stride](int64_t s, A count, int64_t from, int64_t to) {
+                       out_stride = args.out.row_stride](int64_t s, A count, int64_t from,
+                                                         int64_t to) {
     out[s * out_stride + to] = T(A(source[s * source_stride + from]) / count);
   };
   for_each_block(problem, args, problem.segments, 1, [&](auto& columns, auto begin, auto end) {
@@ -39,7 +41,9 @@ void divide_rows(const SegmentProblem& problem, const SegmentArgs& args, const i
       }
       for (int64_t s = begin; !by_column && s < end; ++s) {
         if (counts[s] == 0) continue;
-        columns.for_each([=, count = A(counts[s])](int64_t, int64_t from, int64_t to) { divide(s, count, from, to); });
+        columns.for_each([=, count = A(counts[s])](int64_t, int64_t from, int64_t to) {
+          divide(s, count, from, to);
+        });
       }
     });
   });

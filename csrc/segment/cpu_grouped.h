@@ -23,15 +23,20 @@ class GroupedReduction {
  public:
   GroupedReduction(const SegmentProblem& problem, const SegmentArgs& args, Grouping grouping,
                    const Reduction& reduction, const CarryBuffers& carries)
-      : problem_(problem), args_(args), grouping_(grouping), reduction_(reduction),
+      : problem_(problem),
+        args_(args),
+        grouping_(grouping),
+        reduction_(reduction),
         carries_(carries) {}
 
   void run() const {
-    for_each_block(problem_, args_, carries_.tiles, kRows, [&](auto& columns, auto begin, auto end) {
-      vectorised([=, &columns, self = *this] {
-        for (int64_t tile = begin; tile < end; ++tile) self.reduce_tile(tile, columns);
-      });
-    });
+    for_each_block(problem_, args_, carries_.tiles, kRows,
+                   [&](auto& columns, auto begin, auto end) {
+                     vectorised([=, &columns, self = *this] {
+                       for (int64_t tile = begin; tile < end; ++tile)
+                         self.reduce_tile(tile, columns);
+                     });
+                   });
     for_each_block(problem_, args_, carries_.tiles, 2, [&](auto& columns, auto begin, auto end) {
       for (int64_t tile = begin; tile < end; ++tile) settle_carries(tile, columns);
     });
@@ -95,7 +100,9 @@ class GroupedReduction {
       };
       absorb(begin, [](int64_t, State state) { return state; });
       for (int64_t i = begin + 1; i < end; ++i) {
-        absorb(i, [&](int64_t c, State state) { return reduction_.reducer.combine(states[c], state); });
+        absorb(i, [&](int64_t c, State state) {
+          return reduction_.reducer.combine(states[c], state);
+        });
       }
       if (continues(begin) || continues(end)) {
         std::copy_n(states, columns.count, slot(tile, continues(begin), columns));
@@ -116,7 +123,8 @@ class GroupedReduction {
     const auto carry = [&](int64_t k) { return slot(tile + k, k > 0, columns); };
     for_each_pair(carries, [&](int64_t first, int64_t second) {
       State *left = carry(first), *right = carry(second);
-      for (int64_t c = 0; c < columns.count; ++c) left[c] = reduction_.reducer.combine(left[c], right[c]);
+      for (int64_t c = 0; c < columns.count; ++c)
+        left[c] = reduction_.reducer.combine(left[c], right[c]);
     });
     write(grouping_.ids[edge], end - begin, carry(0), columns);
   }

@@ -45,7 +45,8 @@ int64_t state_size(const SegmentProblem& p) {
 
 struct ReduceBuffers {
   ReduceBuffers(Workspace& workspace, const SegmentProblem& p) {
-    scales = workspace.take(p.op == SegmentOp::kSoftmax ? p.segments * p.columns * state_size(p) : 0);
+    scales =
+        workspace.take(p.op == SegmentOp::kSoftmax ? p.segments * p.columns * state_size(p) : 0);
     if (reduces_directly(p)) {
       tables.emplace(workspace, p, state_size(p));
       return;
@@ -77,7 +78,8 @@ void write_empty_segments(const SegmentProblem& p, const SegmentArgs& args) {
     memcpy(&bits, &value, sizeof(value));
     fill(FillArgs::dense(args.out.data, sizeof(T), count, bits));
   });
-  if (is_extremum(p.op)) fill(FillArgs::dense(args.positions, sizeof(int64_t), count, args.empty_position));
+  if (is_extremum(p.op))
+    fill(FillArgs::dense(args.positions, sizeof(int64_t), count, args.empty_position));
 }
 
 }  // namespace

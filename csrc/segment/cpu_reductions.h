@@ -1,6 +1,6 @@
 // Each reduction as the CPU kernels run it: a shared reducer, and what becomes of its results.
-// `with_writer(body)` calls `body(write)`, and `write(cell, state)` stores one result. The choice of
-// writer is thus made outside the loops that use it.
+// `with_writer(body)` calls `body(write)`, and `write(cell, state)` stores one result. The choice
+// of writer is thus made outside the loops that use it.
 #pragma once
 
 #include "common/reducer.h"
@@ -8,7 +8,8 @@
 
 namespace baracuda::cpu {
 
-// Calls `merge(left, right)` so that item 0 gathers all `count` items, in order, by a balanced tree.
+// Calls `merge(left, right)` so that item 0 gathers all `count` items, in order, by a balanced
+// tree.
 template <class Merge>
 void for_each_pair(int64_t count, const Merge& merge) {
   for (int64_t step = 1; step < count; step *= 2) {
@@ -94,12 +95,13 @@ struct Normalisation {
 
   void normalise_rows(const SegmentProblem& problem, const SegmentArgs& args) const {
     const T* source = static_cast<const T*>(args.source.data);
-    map_rows<T>(problem, args, [*this, source, stride = args.source.row_stride](int64_t row, int64_t id) {
-      return [reducer = reducer, values = source + row * stride,
-              scale = scales + id * columns](int64_t column, int64_t offset) {
-        return T(reducer.normalise(A(values[offset]), scale[column]));
-      };
-    });
+    map_rows<T>(problem, args,
+                [*this, source, stride = args.source.row_stride](int64_t row, int64_t id) {
+                  return [reducer = reducer, values = source + row * stride,
+                          scale = scales + id * columns](int64_t column, int64_t offset) {
+                    return T(reducer.normalise(A(values[offset]), scale[column]));
+                  };
+                });
   }
 
   SoftmaxScale<A> reducer;

@@ -31,7 +31,8 @@ struct SegmentProblem {
   DType dtype;                 // of the source
   bool rows_adjacent = false;  // rows, not columns, are neighbours in memory, as with dim=-1
   bool has_grouping = false;
-  bool widens = false;  // a 16-bit source is added into float32
+  bool widens = false;          // a 16-bit source is added into float32
+  bool along_last_dim = false;  // rows_adjacent as it would be for a contiguous copy
 };
 
 // The ids in stable ascending order, skipped ones last and replaced by `segments`, and the row that

@@ -5,8 +5,8 @@
 // hands the runs that still tie to the next, which fetches the rest of the keys if it has to.
 #pragma once
 
-#include <utility>
 #include <numeric>
+#include <utility>
 
 #include "common/parallel.h"
 #include "common/workspace.h"
@@ -148,9 +148,12 @@ class RadixSorter {
     const int range_bits = bit_width(keys.greatest - keys.least);
     const int constant_bits = keys.varying ? __builtin_ctzll(keys.varying) : 0;
     const int dropped = std::max(constant_bits, range_bits - (63 - scratch_.position_bits));
-    const Packing packing{keys.least,           dropped,
-                          range_bits - dropped, scratch_.position_bits,
-                          dropped == constant_bits, !keys.descents};
+    const Packing packing{keys.least,
+                          dropped,
+                          range_bits - dropped,
+                          scratch_.position_bits,
+                          dropped == constant_bits,
+                          !keys.descents};
     for_each_part(count, parts_of(count), [&](int64_t, int64_t begin, int64_t end) {
       vectorised([=, key_at = key_at_] {
         for (int64_t i = begin; i < end; ++i) {
@@ -225,14 +228,16 @@ class RadixSorter {
   template <class Count>
   static void count_digits(Run run, Digit digit, Count* counts) {
     std::fill_n(counts, digit.values(), 0);
-    read_ahead(run.count, [=](int64_t i) { return digit(run.words[i]); },
-               [=](int64_t, int64_t value) { ++counts[value]; });
+    read_ahead(
+        run.count, [=](int64_t i) { return digit(run.words[i]); },
+        [=](int64_t, int64_t value) { ++counts[value]; });
   }
 
   template <class Count>
   static void scatter(Run run, Digit digit, Count* places, uint64_t* out) {
-    read_ahead(run.count, [=](int64_t i) { return run.words[i]; },
-               [=](int64_t, uint64_t word) { out[places[digit(word)]++] = word; });
+    read_ahead(
+        run.count, [=](int64_t i) { return run.words[i]; },
+        [=](int64_t, uint64_t word) { out[places[digit(word)]++] = word; });
   }
 
   // Moves the run to its spare, unless all its words have the same digit.
