@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from importlib import import_module
 from typing import Any
 
 import torch
 from torch import Tensor
 
 import baracuda_torch as bt
+import baracuda_torch.scatter as torch_scatter
 
 from . import peers
 from .checks import require, require_close, require_equal
@@ -137,7 +137,7 @@ class SegmentProblem:
 
     def scatter_layer(self, reduce: str) -> Race:
         """The torch-scatter function against the operator under it."""
-        function = getattr(import_module("baracuda_torch.scatter"), f"scatter_{reduce}")
+        function = getattr(torch_scatter, f"scatter_{reduce}")
         check = {
             "sum": self._check_sum,
             "mean": self._check_mean,

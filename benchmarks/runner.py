@@ -146,7 +146,7 @@ def _describe_setting(options: argparse.Namespace, bandwidth: float) -> dict[str
         "device_type": options.device,
         "device": torch.cuda.get_device_name() if on_gpu else _describe_cpu(),
         "torch": str(torch.__version__),
-        "baracuda_torch": getattr(baracuda_torch, "__version__", None),
+        "baracuda_torch": baracuda_torch.__version__,
         "python": platform.python_version(),
         "command": options.command,
         "scale": options.scale,

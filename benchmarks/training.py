@@ -33,7 +33,7 @@ def our_mean(h: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
     return bt.segment_mean(bt.index_select(h, 0, sources), targets, len(h))
 
 
-def grouped_mean(h: Tensor, sources: "bt.Segments", targets: "bt.Segments") -> Tensor:
+def grouped_mean(h: Tensor, sources: bt.Segments, targets: bt.Segments) -> Tensor:
     return bt.segment_mean(bt.index_select(h, 0, sources), targets)
 
 
