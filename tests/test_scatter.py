@@ -328,6 +328,12 @@ def test_no_offsets_mean_no_segments(device):
     assert ts.gather_csr(torch.ones(0, 3, device=device), indptr).shape == (0, 3)
 
 
+@every_layout
+def test_the_broadcast_helper(layout):
+    src, index, dim = make(layout)
+    assert_close(ts.utils.broadcast(index, src, dim), broadcast(index, src, dim))
+
+
 class KernelLog(TorchDispatchMode):
     """Lists the operators that are not mere views."""
 
@@ -341,13 +347,13 @@ class KernelLog(TorchDispatchMode):
         return op(*args, **kwargs)
 
 
-@pytest.mark.parametrize("reduce", REDUCTIONS)
-def test_a_flat_or_expanded_index_runs_one_kernel_and_nothing_else(reduce, device):
+@pytest.mark.parametrize("name", [*REDUCTIONS, "softmax"])
+def test_a_flat_or_expanded_index_runs_one_kernel_and_nothing_else(name, device):
     src, flat = torch.randn(2, 8, 3, device=device), torch.arange(8, device=device) % SIZE
     for index in (flat, flat[None, :, None], flat[None, :, None].expand_as(src)):
         with KernelLog() as log:
-            ts.scatter(src, index, 1, dim_size=SIZE, reduce=reduce)
-        assert log.names == [f"baracuda::_segment_{reduce}"]
+            call(name, src, index, 1, dim_size=SIZE)
+        assert log.names == [f"baracuda::_segment_{name}"]
 
 
 def everything(src, index, indptr, size):

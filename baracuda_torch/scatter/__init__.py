@@ -4,6 +4,7 @@ Arguments and results are torch-scatter's, except that an id out of range is ski
 floats are added in float32. A call compiles when the size of its result is given.
 """
 
+from . import utils  # noqa: F401
 from ._coo import (
     gather_coo,
     segment_add_coo,

@@ -77,7 +77,7 @@ class Layout(NamedTuple):
 def scatter_layout(
     op: str, src: Tensor, index: Tensor, dim: int, out: Tensor | None, size: int | None
 ) -> Layout:
-    """For reducing ``src`` along ``dim``. A 1-D index lies along it, any other starts at dim 0."""
+    """For reducing ``src`` along ``dim``."""
     check_id_dtype(op, index, "index")
     if src.dim() == 0:
         raise invalid(op, "src must have at least one dim", "a 0-dim tensor")
@@ -142,12 +142,17 @@ def _length_of_out(op: str, out: Tensor, src: Tensor, dim: int, length: int | No
     return out.shape[dim]
 
 
+def aligned(index_shape: Shape, rank: int, dim: int) -> Shape:
+    """An index's shape, padded to ``rank``. A 1-D index lies along ``dim``; any other leads."""
+    leading = dim if len(index_shape) == 1 else 0
+    return [*[1] * leading, *index_shape, *[1] * (rank - leading - len(index_shape))]
+
+
 def _without_expansion(op: str, index: Tensor, shape: Shape, dim: int) -> Tensor:
     """``index`` as 1-D if it varies along ``dim`` alone, else with size 1 where it is constant."""
     if index.dim() == 1 and index.shape[0] == shape[dim]:
         return index
-    leading = dim if index.dim() == 1 else 0
-    sizes = [*[1] * leading, *index.shape, *[1] * (len(shape) - leading - index.dim())]
+    sizes = aligned(index.shape, len(shape), dim)
     if len(sizes) > len(shape) or any(a != 1 and a != b for a, b in zip(sizes, shape)):
         raise invalid(op, f"the index must broadcast to {list(shape)}", list(index.shape))
     index = index.reshape(sizes)

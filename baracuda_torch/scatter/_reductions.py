@@ -6,13 +6,12 @@ result is written to it.
 
 import math
 from collections.abc import Callable
-from functools import partial
 
 import torch
 from torch import Tensor
 
 from .._errors import InvalidProblemError
-from .._extremum import segment_max, segment_min
+from .._grouping import unpack
 from .._index import index_add, index_add_
 from .._segment import _segment_prod, segment_mean, segment_sum, widened
 from ._layout import Layout
@@ -78,25 +77,23 @@ def extremum(
     layout: Layout, src: Tensor, out: Tensor | None, *, largest: bool
 ) -> tuple[Tensor, Tensor]:
     """The values, and their positions in ``src``: the number of rows where none of them won."""
-    values, positions = layout.call(segment_max if largest else segment_min, served(src))
+    # The kernel marks empty segments itself: another pass over int64 would cost a tenth or more.
+    kernel = torch.ops.baracuda._segment_max if largest else torch.ops.baracuda._segment_min
+    ids, grouping, _ = unpack(layout.ids, True)
+    rows, nowhere = layout.merge(served(src)), layout.merged_length(layout.num_rows)
+    size = layout.merged_length(layout.size)
+    values, positions = kernel(rows, ids, size, layout.merged_dim, grouping, nowhere)
     values = _like(layout.split(values, layout.size), src)
-    positions = layout.split(positions, layout.size)
-    wins = positions >= 0
-    if out is not None:
-        # A tie goes to `out`, and NaN on either side propagates.
-        wins = wins & ~(values <= out if largest else values >= out) & ~out.isnan()
-        values = out.copy_(torch.where(wins, values, out))
     if layout.is_merged:
-        step = math.prod(layout.inner)
-        positions = positions // max(step, 1) % max(layout.num_rows, 1)
-    return values, torch.where(wins, positions, layout.num_rows)
-
-
-def _extreme_values(layout: Layout, src: Tensor, out: Tensor | None, *, largest: bool) -> Tensor:
-    if out is not None:
-        return extremum(layout, src, out, largest=largest)[0]
-    values = layout.call(segment_max if largest else segment_min, served(src))[0]
-    return _like(layout.split(values, layout.size), src)
+        along_dim = positions // max(math.prod(layout.inner), 1) % max(layout.num_rows, 1)
+        positions = torch.where(positions == nowhere, layout.num_rows, along_dim)
+        positions = layout.split(positions, layout.size)
+    if out is None:
+        return values, positions
+    # A tie goes to `out`, and NaN on either side propagates.
+    beats_out = ~(values <= out if largest else values >= out) & ~out.isnan()
+    wins = beats_out & (positions != layout.num_rows)
+    return out.copy_(torch.where(wins, values, out)), torch.where(wins, positions, layout.num_rows)
 
 
 _Reduction = Callable[[Layout, Tensor, Tensor | None], Tensor]
@@ -104,8 +101,8 @@ SEGMENT_REDUCTIONS: dict[str, _Reduction] = {
     "sum": total,
     "add": total,
     "mean": mean,
-    "min": partial(_extreme_values, largest=False),
-    "max": partial(_extreme_values, largest=True),
+    "min": lambda layout, src, out: extremum(layout, src, out, largest=False)[0],
+    "max": lambda layout, src, out: extremum(layout, src, out, largest=True)[0],
 }
 SCATTER_REDUCTIONS: dict[str, _Reduction] = {**SEGMENT_REDUCTIONS, "mul": product}
 
