@@ -65,6 +65,7 @@ def _host_compile_command(torch: Path) -> list[str]:
     return _host_compiler(
         *_COMMON_FLAGS,
         *_HOST_FLAGS,
+        "-fno-trapping-math",  # Changes no result, and lets GCC vectorise loops that select floats.
         "-Wall",
         f"-isystem{torch}/include",
         f"-ffile-prefix-map={torch}=torch",

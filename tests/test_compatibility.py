@@ -17,7 +17,7 @@ from torch.testing import assert_close
 import baracuda_torch as bt
 
 DATA = Path(__file__).with_name("data")
-MODULES = ["", ".scatter", ".scatter.composite", ".pyg"]
+MODULES = ["", ".scatter", ".scatter.composite", ".scatter.utils", ".pyg"]
 IDS = [2, -1, 2, 5, 2, 0, 1, 3, 0]
 
 
