@@ -22,7 +22,7 @@ def widen(x):
 def sort(x, dim=-1, descending=False):
     """What the CPU's stable sort gives, on the device of x."""
     keys = x
-    if x.is_cuda and x.numel() <= 1 << 14:
+    if x.is_cuda and x.numel() <= 1 << 16:
         keys = x.cpu()
     elif x.is_cuda and x.is_floating_point():
         # PyTorch's GPU sort agrees with its CPU sort once there is one NaN and one zero.
