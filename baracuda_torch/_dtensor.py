@@ -15,6 +15,7 @@ from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Sha
 from ._autograd import Call, library, public_name
 from ._errors import invalid
 from ._native import kernel
+from ._segment import widened
 from ._shapes import Shape, check_one_id_per_row, reduced, resized, selected, size_along, wrap_dim
 
 Placements = Sequence[Placement]
@@ -31,7 +32,9 @@ def _rule(*names: str) -> Callable[[Call], Call]:
             meshes = {x.device_mesh for x in args if isinstance(x, DTensor)}
             if len(meshes) > 1:
                 raise invalid(public_name(op), "DTensors must share one device mesh", meshes)
-            with torch.no_grad():  # Autograd has recorded the whole call already.
+            # Autograd has recorded the whole call already.
+            args = [x.detach() if isinstance(x, DTensor) and x.requires_grad else x for x in args]
+            with torch.no_grad():
                 return rule(op, *args, **kwargs)
 
         for name in names:
@@ -143,8 +146,8 @@ class _RowSplit:
         return _whole(total, self._like).clamp(min=1).reshape(num_segments, *[1] * (rank - dim - 1))
 
 
-def _widened(x: Tensor) -> Tensor:
-    return x.float() if x.dtype in (torch.float16, torch.bfloat16) else x
+def _summable(x: Tensor) -> Tensor:
+    return widened(x) if x.is_floating_point() else x
 
 
 @_rule("_segment_sum", "_segment_mean")
@@ -164,7 +167,7 @@ def _sum(
     if not split.is_split:
         result = op(local, split.ids, num_segments, dim, split.grouping, deterministic)
         return _wrap(result, split.table, shape, data)
-    result = _segment_sum(_widened(local), split.ids, num_segments, dim, None, deterministic)
+    result = _segment_sum(_summable(local), split.ids, num_segments, dim, None, deterministic)
     if op is not _segment_sum:
         _check_floats(op, data)
         result = result / split.counts(num_segments, dim, data.dim())
@@ -211,7 +214,7 @@ def _share(
         _check_floats(op, table)
         dim = wrap_dim(name, table.shape, dim)
         counts = split.counts(size_along(name, table.shape, dim), dim, table.dim())
-        shares = (_widened(local) / counts).to(table.dtype)
+        shares = (_summable(local) / counts).to(table.dtype)
         result = _index_select(shares, dim, split.ids, None, deterministic)
     else:
         result = op(local, split.ids, dim, split.grouping, deterministic)
@@ -232,7 +235,7 @@ def _added(dst: DTensor, dim: int, ids: Tensor, src: DTensor, grouping: Any, *re
     if not split.is_split:
         result = op(table, dim, split.ids, local, split.grouping, *rest)
     else:
-        start = torch.zeros_like(_widened(table))
+        start = torch.zeros_like(_summable(table))
         sums = _wrap(op(start, dim, split.ids, local, None, *rest), split.partial, dst.shape, dst)
         result = (table + _local(sums, split.table, dst)).to(dst.dtype).contiguous()
     return _wrap(result, split.table, dst.shape, dst)

@@ -1,11 +1,17 @@
 """Loads the native library, which defines the kernels' operators."""
 
+import os
+import sys
 from pathlib import Path
 from typing import Any
 
 import torch
 
-_LIBRARY = Path(__file__).with_name("libbaracuda.so")
+# Run from the project's directory after `pip install .`, Python imports these sources, while the
+# library is in the installed copy.
+_BESIDE = Path(__file__).with_name("libbaracuda.so")
+_INSTALLED = (Path(folder, "baracuda_torch", _BESIDE.name) for folder in sys.path)
+_LIBRARY = next((path for path in (_BESIDE, *_INSTALLED) if os.path.exists(path)), _BESIDE)
 _OLDEST_TORCH = (2, 11)
 _REBUILD = (
     "Rebuild it from the project's directory with `pip install --force-reinstall --no-deps .`, "

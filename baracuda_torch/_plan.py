@@ -168,6 +168,10 @@ class Plan(Generic[_Descriptor]):
     def precision_guarantee(self) -> PrecisionGuarantee:
         return self._precision_guarantee
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        preference = PlanPreference(self.precision_guarantee.deterministic, None, self.sku.variant)
+        return type(self), (self.descriptor, self.device, preference)
+
     def __repr__(self) -> str:
         guarantee = self.precision_guarantee
         return (

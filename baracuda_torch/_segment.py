@@ -22,7 +22,7 @@ _prod_op = kernel("_segment_prod")
 _mean_backward_op = kernel("_segment_mean_backward")
 select_op = kernel("_index_select")
 
-REDUCTION_ARGUMENTS = (
+_REDUCTION_ARGUMENTS = (
     "(Tensor data, Tensor segment_ids, SymInt num_segments, *, int dim=0, bool? deterministic=None)"
 )
 
@@ -139,7 +139,7 @@ def define_reduction(name: str, op: Any) -> None:
         ids, grouping, deterministic = unpack(ids, deterministic)
         return op(data, ids, count, dim, grouping, deterministic)
 
-    define(f"{name}{REDUCTION_ARGUMENTS} -> Tensor", composite)
+    define(f"{name}{_REDUCTION_ARGUMENTS} -> Tensor", composite)
 
 
 def select_rows(table: Tensor, pairing: Pairing) -> Tensor:
@@ -153,7 +153,7 @@ def _share_rows(table: Tensor, pairing: Pairing) -> Tensor:
 
 
 def widened(x: Tensor) -> Tensor:
-    """``x`` in the dtype that sums are kept in."""
+    """``x`` as floats of at least 32 bits."""
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 

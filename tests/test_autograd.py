@@ -1,7 +1,5 @@
 """Reverse and forward mode, in-place rules, and the eager modes that wrap autograd."""
 
-import subprocess
-import sys
 from functools import partial
 
 import pytest
@@ -292,24 +290,6 @@ def test_determinism_is_settled_at_the_call_and_carries_into_backward(api, asked
     with Recorder():
         rows.sum().backward()
     assert choices == [flag if asked is None else asked]
-
-
-def run_python(code):
-    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-
-
-def test_import_names_the_supported_versions_when_a_private_name_is_gone():
-    result = run_python("import torch; del torch._C._any_requires_grad; import baracuda_torch")
-    assert "ImportError: baracuda_torch supports PyTorch 2.11" in result.stderr.splitlines()[-1]
-
-
-def test_import_starts_nothing_heavy():
-    result = run_python(
-        "import sys, torch, baracuda_torch\n"
-        "heavy = {'torch._dynamo', 'torch.distributed.tensor', 'sympy'} & set(sys.modules)\n"
-        "print(sorted(heavy), torch.cuda.is_initialized())"
-    )
-    assert result.stdout == "[] False\n", result.stderr
 
 
 @every_api

@@ -233,6 +233,12 @@ def test_a_plan_gives_the_bits_of_its_operator(device):
     assert_same_bits(result_of(problem.select(device, deterministic=True), problem), expected)
 
 
+@every_plan
+def test_a_pickled_plan_keeps_its_variant(make, device):
+    for plan in small(make).variants(device):
+        assert repr(pickle.loads(pickle.dumps(plan))) == repr(plan)
+
+
 def test_sku_and_repr(device):
     plan = small(msort).select(device)
     sku = plan.sku
