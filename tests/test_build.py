@@ -1,4 +1,4 @@
-"""The build's decisions: which architectures, which compiler, and when to stop. Compiles nothing."""
+"""The build's decisions: which architectures, which compiler, when to stop. Compiles nothing."""
 
 import importlib
 import subprocess
