@@ -9,7 +9,7 @@ namespace baracuda::cpu {
 
 struct TileTuning {
   static constexpr int64_t kRows = 256;
-  static constexpr int64_t kColumns = 256;
+  static constexpr int64_t kColumns = 1024;
   // Rows up to this wide are walked a column at a time.
   static constexpr int64_t kNarrowColumns = 3;
   // So are rows that are neighbours in memory, in blocks of about this many elements.
@@ -17,6 +17,7 @@ struct TileTuning {
   // Rows that are visited at random are fetched this far ahead, and their pages further still.
   static constexpr int64_t kRowLookahead = 8;
   static constexpr int64_t kPageLookahead = 32;
+  static constexpr int64_t kPrefetchBytes = 512;  // of a row; the hardware then takes over
 };
 
 inline bool walks_by_column(const SegmentProblem& p) {
@@ -56,8 +57,8 @@ class ColumnBlock {
 
   template <class T>
   void prefetch(const T* first_element) const {
-    for (int64_t c = 0; c < (dense ? count : 1); c += 64 / sizeof(T))
-      __builtin_prefetch(first_element + c);
+    const int64_t bytes = dense ? std::min<int64_t>(count * sizeof(T), TileTuning::kPrefetchBytes) : 1;
+    for (int64_t b = 0; b < bytes; b += 64) __builtin_prefetch(first_element + b / sizeof(T));
   }
 
   const int64_t first, count;

@@ -11,6 +11,7 @@ namespace {
 constexpr int64_t kMaxTileRows = 2 * kNetworkRows;
 constexpr int64_t kMaxTileElements = 1 << 20;
 constexpr int64_t kMaxWorkers = 64;
+constexpr size_t kStackBytes = 66 << 10;  // spares rows of up to 4096 a workspace
 constexpr int64_t kPrefetchSteps = 8;  // along strided rows, which the hardware does not foresee
 
 struct Tiling {
@@ -171,25 +172,36 @@ class Tile {
   int64_t starts_[kMaxTileRows] = {};  // of each row, in the input and the outputs
 };
 
+void sort_tiles(const SortProblem& problem, const SortArgs& args, const Tiling& tiling,
+                int64_t begin, int64_t end, void* scratch) {
+  Workspace workspace(scratch);
+  const WorkerBuffers buffers(workspace, problem, tiling);
+  switch_bits(size_of(problem.dtype), [&](auto zero) {
+    Tile<decltype(zero)> tile(problem, args, tiling, buffers);
+    for (int64_t t = begin; t < end; ++t) tile.sort(t);
+  });
+}
+
 }  // namespace
 
 size_t sort_workspace(const SortProblem& problem) {
   const Tiling tiling(problem);
-  return tiling.workers * bytes_for<WorkerBuffers>(problem, tiling);
+  const size_t worker_bytes = bytes_for<WorkerBuffers>(problem, tiling);
+  return worker_bytes <= kStackBytes ? 0 : tiling.workers * worker_bytes;
 }
 
 void sort(const SortProblem& problem, const SortArgs& args, void* workspace) {
   const Tiling tiling(problem);
   const size_t worker_bytes = bytes_for<WorkerBuffers>(problem, tiling);
-  parallel_for(tiling.tiles, tiling.rows * problem.length, tiling.workers,
-               [&](int64_t begin, int64_t end, int64_t worker) {
-                 Workspace share(static_cast<char*>(workspace) + worker * worker_bytes);
-                 const WorkerBuffers buffers(share, problem, tiling);
-                 switch_bits(size_of(problem.dtype), [&](auto zero) {
-                   Tile<decltype(zero)> tile(problem, args, tiling, buffers);
-                   for (int64_t t = begin; t < end; ++t) tile.sort(t);
-                 });
-               });
+  const auto work = [&](int64_t begin, int64_t end, int64_t worker) {
+    if (worker_bytes > kStackBytes) {
+      char* share = static_cast<char*>(workspace) + worker * worker_bytes;
+      return sort_tiles(problem, args, tiling, begin, end, share);
+    }
+    char scratch[kStackBytes];
+    sort_tiles(problem, args, tiling, begin, end, scratch);
+  };
+  parallel_for(tiling.tiles, tiling.rows * problem.length, tiling.workers, work);
 }
 
 }  // namespace baracuda::cpu
