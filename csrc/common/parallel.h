@@ -83,6 +83,12 @@ template <class Body>
 __attribute__((target("avx2,bmi2"), flatten)) void with_avx2(Body body) {
   body();
 }
+
+// Few x86 machines lack AVX2, so their version is kept small, which shortens the build.
+template <class Body>
+__attribute__((cold, noinline, flatten)) void without_avx2(Body body) {
+  body();
+}
 #endif
 
 // Runs `body()`, with all that it calls compiled for the widest vectors that this CPU has. It
@@ -91,8 +97,10 @@ template <class Body>
 void vectorised(const Body& body) {
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2")) return with_avx2(body);
-#endif
+  without_avx2(body);
+#else
   body();
+#endif
 }
 
 // Calls `use(i, read(i))` for each i below `count`, reading a few items before it uses any. The

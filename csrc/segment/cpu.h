@@ -2,6 +2,8 @@
 // scratch.
 #pragma once
 
+#include <numeric>
+
 #include "common/parallel.h"
 #include "segment/kernels.h"
 
@@ -10,6 +12,7 @@ namespace baracuda::cpu {
 struct TileTuning {
   static constexpr int64_t kRows = 256;
   static constexpr int64_t kColumns = 1024;
+  static constexpr int64_t kMinBlockElements = 256;
   // Rows up to this wide are walked a column at a time.
   static constexpr int64_t kNarrowColumns = 3;
   // So are rows that are neighbours in memory, in blocks of about this many elements.
@@ -19,10 +22,6 @@ struct TileTuning {
   static constexpr int64_t kPageLookahead = 32;
   static constexpr int64_t kPrefetchBytes = 512;  // of a row; the hardware then takes over
 };
-
-inline bool walks_by_column(const SegmentProblem& p) {
-  return p.rows_adjacent || p.columns <= TileTuning::kNarrowColumns;
-}
 
 // Some consecutive columns, and where they lie in the source and in the output.
 class ColumnBlock {
@@ -68,6 +67,10 @@ class ColumnBlock {
   int64_t source_[TileTuning::kColumns], out_[TileTuning::kColumns];
 };
 
+inline bool walks_by_column(const SegmentProblem& p, const ColumnBlock& columns) {
+  return p.rows_adjacent || columns.count <= TileTuning::kNarrowColumns;
+}
+
 // Calls `body(columns, begin, end)` on threads, for blocks of columns and ranges of [0, count),
 // where an item stands for `item_rows` rows.
 template <class Body>
@@ -76,12 +79,15 @@ void for_each_block(const SegmentProblem& problem, const SegmentArgs& args, int6
   const int64_t longest = std::max(problem.rows, problem.segments);
   const int64_t wanted =
       problem.rows_adjacent ? ceil_div(TileTuning::kAdjacentElements, longest) : problem.columns;
-  const int64_t width = std::min({wanted, problem.columns, TileTuning::kColumns});
-  const int64_t blocks = ceil_div(problem.columns, width);
+  // Blocks end where either side jumps in memory, unless that would leave them too little work.
+  int64_t line = std::gcd(args.source.column_offsets.sizes[0], args.out.column_offsets.sizes[0]);
+  if (line == 1 || line * longest < TileTuning::kMinBlockElements) line = problem.columns;
+  const int64_t width = std::min({wanted, line, TileTuning::kColumns});
+  const int64_t per_line = ceil_div(line, width), blocks = problem.columns / line * per_line;
   parallel_for(blocks * count, width * item_rows, [&](int64_t begin, int64_t end) {
     for (int64_t block = begin / count; block * count < end; ++block) {
-      const int64_t first = block * width, start = block * count;
-      const ColumnBlock columns(args, first, std::min(width, problem.columns - first));
+      const int64_t within = block % per_line * width, start = block * count;
+      const ColumnBlock columns(args, block / per_line * line + within, std::min(width, line - within));
       body(columns, std::max<int64_t>(begin - start, 0), std::min(end - start, count));
     }
   });
@@ -116,7 +122,7 @@ void map_rows(const SegmentProblem& problem, const SegmentArgs& args, const RowR
   const int64_t segments = problem.segments;
   const Indices ids = args.ids;
   for_each_block(problem, args, problem.rows, 1, [&](auto& columns, int64_t begin, int64_t end) {
-    if (walks_by_column(problem)) {
+    if (walks_by_column(problem, columns)) {
       return walk_by_column(ids, begin, end, columns.count, [&](int64_t c) {
         return [=, line = out + columns.out(c), column = columns.first + c,
                 from = columns.source(c)](int64_t row, int64_t id) {

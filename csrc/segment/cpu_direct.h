@@ -65,7 +65,7 @@ void absorb_rows(const SegmentProblem& problem, const SegmentArgs& args, const C
   const auto absorb = [=](auto& state, T value, int64_t row) {
     state = reducer.combine(reducer.lift(Accumulator<T>(value), row), state);
   };
-  if (walks_by_column(problem)) {
+  if (walks_by_column(problem, columns)) {
     return walk_by_column(args.ids, begin, end, columns.count, [&](int64_t c) {
       return [=, values = source + columns.source(c), states = table + place(c, columns.out(c))](
                  int64_t row, int64_t id) {
@@ -187,8 +187,14 @@ class DirectReduction {
       for (int64_t c = 0; c < width; ++c) {
         const State* states = table(0, columns) + c;
         const int64_t column = columns.first + c, to = columns.out(c);
+        // Listed first, because a branch on each would often be mispredicted.
+        int64_t touched[kRows], count = 0;
         for (int64_t s = begin; s < end; ++s) {
-          if (is_untouched(reducer, states[s * width])) continue;
+          touched[count] = s;
+          count += !is_untouched(reducer, states[s * width]);
+        }
+        for (int64_t k = 0; k < count; ++k) {
+          const int64_t s = touched[k];
           write({s, column, s * stride + to, rows[s - begin]}, states[s * width]);
         }
       }

@@ -34,7 +34,7 @@ void divide_rows(const SegmentProblem& problem, const SegmentArgs& args, const i
     out[s * out_stride + to] = T(A(source[s * source_stride + from]) / count);
   };
   for_each_block(problem, args, problem.segments, 1, [&](auto& columns, auto begin, auto end) {
-    vectorised([=, &columns, by_column = walks_by_column(problem)] {
+    vectorised([=, &columns, by_column = walks_by_column(problem, columns)] {
       for (int64_t c = 0; by_column && c < columns.count; ++c) {
         const int64_t from = columns.source(c), to = columns.out(c);
         for (int64_t s = begin; s < end; ++s) divide(s, A(counts[s]), from, to);
