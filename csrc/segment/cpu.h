@@ -56,7 +56,8 @@ class ColumnBlock {
 
   template <class T>
   void prefetch(const T* first_element) const {
-    const int64_t bytes = dense ? std::min<int64_t>(count * sizeof(T), TileTuning::kPrefetchBytes) : 1;
+    const int64_t bytes =
+        dense ? std::min<int64_t>(count * sizeof(T), TileTuning::kPrefetchBytes) : 1;
     for (int64_t b = 0; b < bytes; b += 64) __builtin_prefetch(first_element + b / sizeof(T));
   }
 
@@ -87,7 +88,8 @@ void for_each_block(const SegmentProblem& problem, const SegmentArgs& args, int6
   parallel_for(blocks * count, width * item_rows, [&](int64_t begin, int64_t end) {
     for (int64_t block = begin / count; block * count < end; ++block) {
       const int64_t within = block % per_line * width, start = block * count;
-      const ColumnBlock columns(args, block / per_line * line + within, std::min(width, line - within));
+      const ColumnBlock columns(args, block / per_line * line + within,
+                                std::min(width, line - within));
       body(columns, std::max<int64_t>(begin - start, 0), std::min(end - start, count));
     }
   });
