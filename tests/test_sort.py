@@ -113,9 +113,10 @@ def test_long_rows(device, kind):
         check_sort(make_keys(kind, rows, length, dtype, device), -1, *next(settings), note=kind)
 
 
+@pytest.mark.parametrize("kind", ["some specials", "closer with specials"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
-def test_rows_of_a_million(device, dtype):
-    x = make_keys("some specials", 2, 2**20 + 1, dtype, device)
+def test_rows_of_a_million(device, dtype, kind):
+    x = make_keys(kind, 2, 2**20 + 1, dtype, device)
     check_sort(x[0])
     check_sort(along_middle(x, 2), 1, descending=True)
 

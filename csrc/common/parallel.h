@@ -10,6 +10,7 @@
 
 // Before a loop: its iterations do not depend on each other through memory.
 #ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed"  // not every such loop can use vectors
 #define BARACUDA_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
 #else
 #define BARACUDA_INDEPENDENT _Pragma("GCC ivdep")

@@ -1,5 +1,4 @@
-// fill on the CPU. A task owns a range of elements, and writes it a line of the innermost dim at a
-// time.
+// fill on the CPU. A task owns a range of elements, and writes it in lines of the innermost dim.
 #include "common/parallel.h"
 #include "fill/kernels.h"
 

@@ -1,5 +1,4 @@
-// What the CPU kernels of the segment family share: how they cut work into tiles, and their
-// scratch.
+// What the CPU kernels of the segment family share: how they cut work up and walk through it.
 #pragma once
 
 #include <numeric>
@@ -41,8 +40,7 @@ class ColumnBlock {
   int64_t source(int64_t c) const { return dense ? source_[0] + c : source_[c]; }
   int64_t out(int64_t c) const { return dense ? out_[0] + c : out_[c]; }
 
-  // Calls `body(c, offset in the source, offset in the output)`. Calls must not depend on each
-  // other.
+  // Calls `body(c, offset in the source, offset in the output)`, in no particular order.
   template <class Body>
   void for_each(const Body& body) const {
     const int64_t n = count, source = source_[0], out = out_[0];

@@ -1,7 +1,6 @@
 // Reduces rows in the order that they come, where grouping them would cost more than it saves. A
 // task owns a part of the rows, and a table with a state for each segment and column; the tables
-// are then combined pairwise. The parts follow from the problem alone, so threads do not change the
-// bits.
+// are then combined pairwise. Parts follow from the problem alone, so threads change no bit.
 #pragma once
 
 #include "common/workspace.h"
@@ -10,23 +9,24 @@
 namespace baracuda::cpu {
 
 struct DirectTuning {
-  // Parts are as short as the cost of their tables allows, which keeps long sums accurate.
-  static constexpr int64_t kPartRowsPerSegment =
-      8;  // twice that for a lone column, which is cheap to add
+  // Parts are as short as the cost of their tables allows, which keeps long sums accurate. A lone
+  // column is so cheap to add that its parts are twice as long.
+  static constexpr int64_t kPartRowsPerSegment = 8;
   static constexpr int64_t kMinPartRows = 1 << 11;
   static constexpr int64_t kMaxPartRows = 1 << 24;  // where a float32 sum of ones stops growing
 
+  // Grouping costs by rows, so the wider they are, the smaller a table must be to beat it.
   static constexpr int64_t kNarrowColumns = 8;
-  static constexpr int64_t kMaxSegmentsPerRow =
-      2;  // and as many cells, for rows that are not narrow
+  static constexpr int64_t kMaxCellsPerRow = 2;  // a narrow segment counts as one cell
+  // One thread may as well sum this many elements alone.
   static constexpr int64_t kSerialElements = 1 << 18;
 };
 
 inline int64_t direct_parts(const SegmentProblem& p) {
   using Tuning = DirectTuning;
   const int64_t rows_per_segment = Tuning::kPartRowsPerSegment * (p.columns == 1 ? 2 : 1);
-  return std::max<int64_t>(p.rows / std::max(rows_per_segment * p.segments, Tuning::kMinPartRows),
-                           1);
+  const int64_t part_rows = std::max(rows_per_segment * p.segments, Tuning::kMinPartRows);
+  return std::max<int64_t>(p.rows / part_rows, 1);
 }
 
 // A sum of one part needs no table, if the output is as wide as the accumulator.
@@ -40,7 +40,7 @@ inline bool reduces_directly(const SegmentProblem& p) {
   if (ceil_div(p.rows, direct_parts(p)) > Tuning::kMaxPartRows) return false;
   const bool narrow = p.columns <= Tuning::kNarrowColumns || p.along_last_dim;
   if (sums_in_output(p) && (narrow || p.rows * p.columns <= Tuning::kSerialElements)) return true;
-  return p.segments * (narrow ? 1 : p.columns) <= Tuning::kMaxSegmentsPerRow * p.rows;
+  return p.segments * (narrow ? 1 : p.columns) <= Tuning::kMaxCellsPerRow * p.rows;
 }
 
 struct TableBuffers {
@@ -132,16 +132,14 @@ class DirectReduction {
       : problem_(problem), args_(args), reduction_(reduction), tables_(tables) {}
 
   void run() const {
-    const int64_t parts = tables_.parts;
-    for_each_block(problem_, args_, parts, problem_.rows / parts,
-                   [&](auto& columns, auto begin, auto end) {
-                     for (int64_t part = begin; part < end; ++part) reduce_part(part, columns);
-                   });
-    for_each_block(problem_, args_, problem_.segments, parts,
-                   [&](auto& columns, auto begin, auto end) {
-                     for (; begin < end; begin += kRows)
-                       finish(begin, std::min(begin + kRows, end), columns);
-                   });
+    const auto reduce_parts = [&](const ColumnBlock& columns, int64_t begin, int64_t end) {
+      for (int64_t part = begin; part < end; ++part) reduce_part(part, columns);
+    };
+    const auto finish_segments = [&](const ColumnBlock& columns, int64_t begin, int64_t end) {
+      for (; begin < end; begin += kRows) finish(begin, std::min(begin + kRows, end), columns);
+    };
+    for_each_block(problem_, args_, tables_.parts, problem_.rows / tables_.parts, reduce_parts);
+    for_each_block(problem_, args_, problem_.segments, tables_.parts, finish_segments);
   }
 
  private:

@@ -30,16 +30,16 @@ class GroupedReduction {
         carries_(carries) {}
 
   void run() const {
-    for_each_block(problem_, args_, carries_.tiles, kRows,
-                   [&](auto& columns, auto begin, auto end) {
-                     vectorised([=, &columns, self = *this] {
-                       for (int64_t tile = begin; tile < end; ++tile)
-                         self.reduce_tile(tile, columns);
-                     });
-                   });
-    for_each_block(problem_, args_, carries_.tiles, 2, [&](auto& columns, auto begin, auto end) {
+    const auto reduce_tiles = [&](const ColumnBlock& columns, int64_t begin, int64_t end) {
+      vectorised([=, &columns, self = *this] {
+        for (int64_t tile = begin; tile < end; ++tile) self.reduce_tile(tile, columns);
+      });
+    };
+    const auto settle_tiles = [&](const ColumnBlock& columns, int64_t begin, int64_t end) {
       for (int64_t tile = begin; tile < end; ++tile) settle_carries(tile, columns);
-    });
+    };
+    for_each_block(problem_, args_, carries_.tiles, kRows, reduce_tiles);
+    for_each_block(problem_, args_, carries_.tiles, 2, settle_tiles);
   }
 
  private:
@@ -123,8 +123,9 @@ class GroupedReduction {
     const auto carry = [&](int64_t k) { return slot(tile + k, k > 0, columns); };
     for_each_pair(carries, [&](int64_t first, int64_t second) {
       State *left = carry(first), *right = carry(second);
-      for (int64_t c = 0; c < columns.count; ++c)
+      for (int64_t c = 0; c < columns.count; ++c) {
         left[c] = reduction_.reducer.combine(left[c], right[c]);
+      }
     });
     write(grouping_.ids[edge], end - begin, carry(0), columns);
   }

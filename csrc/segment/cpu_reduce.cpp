@@ -78,8 +78,8 @@ void write_empty_segments(const SegmentProblem& p, const SegmentArgs& args) {
     memcpy(&bits, &value, sizeof(value));
     fill(FillArgs::dense(args.out.data, sizeof(T), count, bits));
   });
-  if (is_extremum(p.op))
-    fill(FillArgs::dense(args.positions, sizeof(int64_t), count, args.empty_position));
+  if (!is_extremum(p.op)) return;
+  fill(FillArgs::dense(args.positions, sizeof(int64_t), count, args.empty_position));
 }
 
 }  // namespace

@@ -8,8 +8,7 @@
 
 namespace baracuda::cpu {
 
-// Calls `merge(left, right)` so that item 0 gathers all `count` items, in order, by a balanced
-// tree.
+// Calls `merge(left, right)` so that item 0 gathers all `count` items, in order, as a tree.
 template <class Merge>
 void for_each_pair(int64_t count, const Merge& merge) {
   for (int64_t step = 1; step < count; step *= 2) {

@@ -95,8 +95,9 @@ class Tile {
   template <class T>
   void prefetch(const T* array, int64_t i) const {
     const T* ahead = array + std::min(i + kPrefetchSteps, problem_.length - 1) * problem_.inner;
-    for (const int64_t r : {int64_t{0}, rows_ / 2, rows_ - 1})
+    for (const int64_t r : {int64_t{0}, rows_ / 2, rows_ - 1}) {
       __builtin_prefetch(ahead + starts_[r]);
+    }
   }
 
   void stage(int64_t begin, int64_t end) const {
