@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from build_support.settings import BUILD_DIR, BuildError, report, switch
 
-OLDEST = (12, 0)
+OLDEST = (12, 1)
 PYPI_PACKAGES = [
     f"nvidia-{name}==13.0.*"
     for name in ("cuda-nvcc", "cuda-runtime", "cuda-cccl", "cuda-crt", "nvvm")

@@ -12,7 +12,7 @@ from reference import assert_rounds_to, assert_same_bits
 
 import baracuda_torch as bt
 
-VARIANTS = ["threaded", "network", "radix", "staged", "direct", "atomic", "grouped"]
+VARIANTS = ["threaded", "network", "radix", "staged", "direct", "atomic", "grouped", "bucketed"]
 SIZES = [(0, 3), (5, 0), (1, 1), (37, 3), (300, 130), (20000, 8), (3, 40000)]
 SEGMENTS = 11
 GUARD, GUARD_BYTES = 0x5A, 512

@@ -82,6 +82,23 @@ def test_sort_along_a_middle_dim(device, dtype, shape):
     checks.check_sort(random_bits(shape, dtype).to(device), 1, index_dtype=index_dtype)
 
 
+@pytest.mark.parametrize("descending", [False, True])
+def test_long_64_bit_rows_sorted_by_prefix(device, descending):
+    x = torch.randn(32, 2**14 + 5, dtype=F64)
+    noise = 1e-14 * torch.randn_like(x)
+    x[0, :20] = 1 + noise[0, :20]  # a run short enough to repair
+    x[1, :33] = 1 + noise[1, :33]  # one too long, so the row is sorted again
+    x[2] = x[2].round() + noise[2]  # clusters, which the sample sees
+    x[3] = x[3].round()  # long runs of ties, already in order
+    x[4, -3:] = 9 + noise[4, -3:]  # runs at both ends of a row
+    x[4, :3] = -9 + noise[4, :3]
+    x[5] = x[5].sort(descending=descending).values
+    x[6, :300] = torch.tensor([0.0, -0.0, 5e-324, -5e-324, math.nan, -math.nan], dtype=F64).repeat(
+        50
+    )
+    checks.check_sort(x.to(device), -1, descending, torch.int32 if descending else torch.int64)
+
+
 def test_sort_variants_on_one_problem(device):
     x = make_keys("some specials", 5, 300, F32, "cpu")
     descriptor = bt.MsortDescriptor(batch=5, row_len=300, descending=False, dtype=F32)
@@ -104,6 +121,37 @@ def test_sort_backward_variants(device, dtype, rows, length):
         out = torch.empty_like(x, device=device)
         plan.run(values.to(device), indices.to(device), out, workspace)
         assert_same_bits(out.cpu(), x, plan)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "rows", "length"), [(BF16, 3, 450001), (F64, 1, 1400003)], ids=str
+)
+def test_long_permutations_are_undone_through_buckets(device, dtype, rows, length):
+    indices = torch.stack([torch.randperm(length) for _ in range(rows)])
+    x = torch.randn(rows, length).to(dtype).to(device)
+    checks.check_sort_backward(x, indices.to(device), 1)
+    indices[0] = length - 1  # overfills a bucket, which must not spill into the other rows
+    indices[0, ::5] = -1
+    out = bt.msort_backward(x, indices.to(device))
+    assert_same_bits(out.cpu()[1:].gather(1, indices[1:]), x.cpu()[1:])
+
+
+@pytest.mark.parametrize(
+    ("rows", "width", "segments", "kind"),
+    [
+        (2**18, 17, 5000, "uniform"),  # a padded table, read an element at a time
+        (2**18, 17, 5000, "zipf"),
+        (2**20, 1, 5000, "uniform"),  # the whole table in a large cache
+        (5 * 2**20 + 3, 4, 300, "some skipped"),  # deterministic sums go in rounds
+    ],
+    ids=str,
+)
+def test_sums_of_many_short_rows(device, rows, width, segments, kind):
+    data, ids = small_integers((rows, width), F32), make_ids(kind, rows, segments)
+    expected = reference.segment_sum(data, ids, segments)
+    for deterministic in (False, True):
+        out = bt.segment_sum(data.to(device), ids.to(device), segments, deterministic=deterministic)
+        assert_rounds_to(out, expected)
 
 
 @pytest.mark.parametrize("shape", [(3, 50, 5), (1, 600, 70), (1, 70001, 1), (1, 50000, 4)], ids=str)

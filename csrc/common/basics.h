@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #ifdef __CUDACC__
 #define BARACUDA_INLINE __host__ __device__ __forceinline__
@@ -27,6 +28,8 @@ BARACUDA_INLINE To bit_cast(const From& from) {
 }
 
 BARACUDA_INLINE constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+BARACUDA_INLINE constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 
 // The least k with 2^k >= n.
 BARACUDA_INLINE constexpr int ceil_log2(int64_t n) {
@@ -59,6 +62,10 @@ struct BasicIndices {
     }
   }
   BARACUDA_INLINE int element_size() const { return wide ? 8 : 4; }
+  BARACUDA_INLINE BasicIndices from(int64_t i) const {
+    using Byte = std::conditional_t<std::is_const_v<Void>, const char, char>;
+    return {static_cast<Byte*>(data) + i * element_size(), wide};
+  }
 };
 using Indices = BasicIndices<const void>;
 using MutableIndices = BasicIndices<void>;

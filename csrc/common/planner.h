@@ -12,9 +12,19 @@ inline int64_t tune(const char* n, int64_t d) {
   const char* v = getenv(n);
   return v ? atoll(v) : d;
 }  // TUNE
-enum class Variant { kThreaded, kNetwork, kRadix, kStaged, kDirect, kAtomic, kGrouped, kAny };
-constexpr const char* kVariantNames[] = {"threaded", "network", "radix",  "staged",
-                                         "direct",   "atomic",  "grouped"};
+enum class Variant {
+  kThreaded,
+  kNetwork,
+  kRadix,
+  kStaged,
+  kDirect,
+  kAtomic,
+  kGrouped,
+  kBucketed,
+  kAny
+};
+constexpr const char* kVariantNames[] = {"threaded", "network", "radix",   "staged",
+                                         "direct",   "atomic",  "grouped", "bucketed"};
 constexpr int kVariantCount = sizeof(kVariantNames) / sizeof(*kVariantNames);
 
 inline const char* name_of(Variant variant) { return kVariantNames[static_cast<int>(variant)]; }

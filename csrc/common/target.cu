@@ -18,7 +18,8 @@ Target describe_device(const char* op, int index) {
     };
     targets[index] = {true, attribute(cudaDevAttrMultiProcessorCount),
                       attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
-                      attribute(cudaDevAttrL2CacheSize)};
+                      attribute(cudaDevAttrL2CacheSize),
+                      attribute(cudaDevAttrComputeCapabilityMajor) >= 9};
   }
   return targets[index];
 }

@@ -11,6 +11,7 @@ struct Target {
   int multiprocessors = 0;
   int64_t shared_bytes = 0;  // the most that one block may have
   int64_t l2_bytes = 0;
+  bool vector_atomics = false;
 };
 
 struct Stream {

@@ -84,6 +84,10 @@ __device__ __forceinline__ void store_once(T* address, const T& value) {
   __stcs(reinterpret_cast<Builtin<sizeof(T)>*>(address), bit_cast<Builtin<sizeof(T)>>(value));
 }
 
+__device__ __forceinline__ void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 // Calls body(pointer) with the indices' own type. A batch of loads belongs inside one call: a test
 // of the width at each load would make them wait for each other.
 template <class Void, class Body>

@@ -1,9 +1,9 @@
 // The atomic variant, for narrow rows and small problems, where grouping costs more than it saves.
 //
 // A thread owns a column of every few rows, and a row's columns are neighbouring lanes, so that one
-// L2 operation serves the row. Atomics on one address run one at a time, so two stages thin them
-// out first: a warp merges neighbouring rows that share an id, and a block collects hot segments
-// in shared memory.
+// L2 operation serves the row. Atomics on one address run one at a time, so where a block
+// sees its ids repeat, it thins them out first: a warp merges neighbouring rows that share an id,
+// and the block collects hot segments in shared memory.
 #include "common/launch.cuh"
 #include "common/ordered_key.h"
 #include "common/reducer.h"
@@ -54,123 +54,237 @@ struct Params {
   AtomicShape shape;
   Matrix source, table;
   Indices ids;
-  int64_t counters;  // columns after the data's, which count the rows
+  bool counts;  // the column after the data's counts the rows
+  bool ragged;  // the table has vectors, but the source must be read an element at a time
 };
 
-// Combines each run of rows that share an id into its last row. False for the other rows.
-template <class Cells>
-__device__ __forceinline__ bool merge_runs(int64_t id, typename Cells::Cell& value, int lanes) {
+constexpr uint32_t kNoId = ~0u;
+
+__device__ __forceinline__ uint32_t slot_of(uint32_t id, int slots) {
+  return __umulhi(id * 0x9e3779b1, slots);
+}
+
+template <int kWidth>
+constexpr int kBatchRows = kWidth > 1 ? 4 : 8;  // loads in flight
+
+template <class Cells, int kWidth>
+using Unit = Vector<typename Cells::Cell, kWidth>;
+
+template <class Cells, int kWidth>
+__device__ __forceinline__ void update_table(typename Cells::Cell* first,
+                                             const Unit<Cells, kWidth>& unit) {
+#if __CUDA_ARCH__ >= 900
+  constexpr bool kAtOnce = kWidth == 4;
+#else
+  constexpr bool kAtOnce = false;
+#endif
+  if constexpr (kAtOnce) {
+    atomicAdd(reinterpret_cast<float4*>(first), float4{unit[0], unit[1], unit[2], unit[3]});
+  } else {
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) Cells::update_table(first + i, unit[i]);
+  }
+}
+
+// Combines each run of a warp's rows that share an id into its last row. False for the other rows.
+// `own_column` marks the lanes that hold this thread's column, up to its own.
+template <class Cells, int kWidth>
+__device__ __forceinline__ bool merge_runs(uint32_t id, Unit<Cells, kWidth>& unit, int lanes,
+                                           uint32_t own_column) {
   const int lane = threadIdx.x % 32;
-  const bool starts = __shfl_up_sync(kWholeWarp, id, lanes) != id || lane < lanes || id < 0;
+  const bool starts =
+      (__shfl_up_sync(kWholeWarp, id, lanes) != id) | (lane < lanes) | (id == kNoId);
   const uint32_t starters = __ballot_sync(kWholeWarp, starts);
   if (starters == kWholeWarp) return true;
-  const int reach = lane - (31 - __clz(starters & kWholeWarp >> (31 - lane))) + lanes;
+  const int reach = lane - (31 - __clz(starters & own_column));
 #pragma unroll 1
   for (int distance = lanes; distance < 32; distance *= 2) {
-    const auto earlier = __shfl_up_sync(kWholeWarp, value, distance);
-    if (distance < reach) value = Cells::combine(earlier, value);
+    unit = Unit<Cells, kWidth>::of([&](int i) {
+      const auto earlier = __shfl_up_sync(kWholeWarp, unit[i], distance);
+      return distance <= reach ? Cells::combine(earlier, unit[i]) : unit[i];
+    });
   }
   return lane + lanes >= 32 || starters >> (lane + lanes) & 1;
 }
 
-template <class T, class Cells>
-__global__ __launch_bounds__(SegmentTuning::kAtomicThreads) void accumulate(
+// Whether the block's first ids repeat often enough for merging and caching to pay.
+__device__ __forceinline__ bool ids_repeat(const Params& p, int64_t begin, int64_t end,
+                                           uint32_t* seen) {
+  const int size = p.shape.shared_bytes / sizeof(uint32_t);
+  const int64_t id = begin + threadIdx.x < end ? p.ids[begin + threadIdx.x] : -1;
+  for (int i = threadIdx.x; i < size; i += blockDim.x) seen[i] = kNoId;
+  __syncthreads();
+  const bool repeats =
+      in_range(id, p.problem.segments) && atomicCAS(&seen[slot_of(id, size)], kNoId, id) == id;
+  return __syncthreads_count(repeats) >= SegmentTuning::kMinRepeatsToCache;
+}
+
+template <class T, class Cells, int kWidth>
+__global__ __launch_bounds__(SegmentTuning::kLargeCacheThreads) void accumulate(
     const __grid_constant__ Params p, Cells cells) {
   using Cell = typename Cells::Cell;
-  constexpr int kBatch = SegmentTuning::kAtomicBatch, kThreads = SegmentTuning::kAtomicThreads;
-  constexpr uint32_t kFree = ~0u;
-  const int lanes = p.shape.lanes, slots = p.shape.slots, copies = p.shape.copies;
-  const int64_t segments = p.problem.segments, columns = p.problem.columns;
+  constexpr int kBatch = kBatchRows<kWidth>;
+  const int lanes = p.shape.block.lanes, block_rows = p.shape.block.rows;
+  const int slots = p.shape.slots, copies = p.shape.copies, plane = slots * lanes;
+  const uint32_t segments = p.problem.segments;
+
+  const RowBlockPlace place(p.shape.block, p.shape.chunks);
+  const int64_t begin = place.chunk * p.shape.chunk_rows;
+  const int64_t end = min(begin + p.shape.chunk_rows, p.problem.rows);
 
   extern __shared__ uint4 shared[];
-  Cell* const cache = reinterpret_cast<Cell*>(shared);
-  uint32_t* const owners = reinterpret_cast<uint32_t*>(cache + slots * lanes);
-  for (int i = threadIdx.x; i < slots * lanes; i += kThreads) cache[i] = 0;
-  for (int i = threadIdx.x; i < slots && copies == 0; i += kThreads) owners[i] = kFree;
-  __syncthreads();
+  Cell* const cache = reinterpret_cast<Cell*>(shared);  // [item of the vector][slot][lane]
+  uint32_t* const owners = reinterpret_cast<uint32_t*>(cache + kWidth * plane);
+  const bool caches =
+      copies > 0 || (slots > 0 && ids_repeat(p, begin, end, reinterpret_cast<uint32_t*>(shared)));
+  if (caches) {
+    for (int i = threadIdx.x; i < kWidth * plane; i += blockDim.x) cache[i] = 0;
+    for (int i = threadIdx.x; i < slots && copies == 0; i += blockDim.x) owners[i] = kNoId;
+    __syncthreads();
+  }
 
-  // Neighbouring blocks take what is neighbouring in memory.
-  const uint32_t chunks = p.shape.chunks, column_blocks = p.shape.column_blocks;
-  const bool down = p.problem.rows_adjacent;
-  const uint32_t chunk = down ? blockIdx.x % chunks : blockIdx.x / column_blocks;
-  const int64_t column_block = down ? blockIdx.x / chunks : blockIdx.x % column_blocks;
-  const int warp_rows = 32 / lanes, own_row = threadIdx.x % 32 / lanes;
-  const int own_lane = threadIdx.x % 32 - own_row * lanes;
-  const int block_row = threadIdx.x / 32 * warp_rows + own_row,
-            block_rows = kThreads / 32 * warp_rows;
-  const int64_t column = column_block * lanes + own_lane;
-  const bool has_row = own_row < warp_rows, has_data = column < columns;
-  const bool has_cell = has_row && (has_data || (column == columns && p.counters > 0));
-  const T* const source = p.source.column<const T>(has_data ? column : 0);
-  Cell* const table = p.table.column<Cell>(
-      has_data ? column : columns + (has_cell ? chunk % static_cast<uint32_t>(p.counters) : 0));
-  const int own_copy = copies > 0 ? block_row % copies * static_cast<int>(segments) : 0;
+  const int64_t column = place.unit * kWidth;
+  // The thread's first `data_items` cells take data, and the next one may count.
+  const int data_items = min(p.problem.columns - column, int64_t{kWidth});
+  const bool has_cell = place.row < block_rows && column < p.problem.columns + p.counts;
+  Cell* const table = p.table.column<Cell>(column);
+  const int own_copy = copies > 1 ? place.row % copies * segments : 0;
+  const int row_leader = max(static_cast<int>(threadIdx.x % 32) - place.lane, 0);
+  uint32_t own_column = 1u << threadIdx.x % 32;
+  for (int distance = lanes; distance < 32; distance *= 2) own_column |= own_column >> distance;
 
-  const int64_t begin = chunk * p.shape.chunk_rows;
-  const int64_t end = min(begin + p.shape.chunk_rows, p.problem.rows);
-  for (int64_t base = begin; base < end; base += kBatch * block_rows) {
-    // Threads past the end repeat the last row, so that loads need no branch.
-    const int left = min(end - base, int64_t{kBatch * kThreads});
-    const auto row = [&](int k) { return base + min(k * block_rows + block_row, left - 1); };
-    T values[kBatch] = {};
-    if (has_data) {
+  const int64_t step = block_rows * p.source.row_stride;
+  const T* source = p.source.column<const T>(column) + (begin + place.row) * p.source.row_stride;
+  for (int64_t base = begin; base < end; base += kBatch * block_rows, source += kBatch * step) {
+    const int64_t first = base + place.row;
+    const int left = has_cell ? min(end - first, int64_t{INT32_MAX}) : 0;
+    Vector<T, kWidth> values[kBatch] = {};
+    if (kWidth > 1 && p.ragged) {
+      T items[kBatch][kWidth] = {};
 #pragma unroll
-      for (int k = 0; k < kBatch; ++k) values[k] = load_once(source + row(k) * p.source.row_stride);
+      for (int k = 0; k < kBatch; ++k) {
+#pragma unroll
+        for (int i = 0; i < kWidth; ++i) {
+          if (i < data_items && k * block_rows < left) items[k][i] = source[k * step + i];
+        }
+      }
+#pragma unroll
+      for (int k = 0; k < kBatch; ++k)
+        values[k] = Vector<T, kWidth>::of([&](int i) { return items[k][i]; });
+    } else {
+#pragma unroll
+      for (int k = 0; k < kBatch; ++k) {
+        if (data_items > 0 && k * block_rows < left)
+          values[k] = load_once(&vector_at<kWidth>(source + k * step));
+      }
     }
-    int64_t ids[kBatch];
+    uint32_t ids[kBatch];
     with_type(p.ids, [&](const auto* typed) {
+      std::decay_t<decltype(*typed)> raw[kBatch];
 #pragma unroll
-      for (int k = 0; k < kBatch; ++k) ids[k] = load_once(typed + row(k));
+      for (int k = 0; k < kBatch; ++k)
+        raw[k] = k * block_rows < left ? load_once(typed + first + k * block_rows) : -1;
+#pragma unroll
+      for (int k = 0; k < kBatch; ++k) ids[k] = in_range(raw[k], segments) ? raw[k] : kNoId;
     });
+    const auto unit_of = [&](int k) {
+      return Unit<Cells, kWidth>::of([&](int i) {
+        return i < data_items ? cells.lift(values[k][i], first + k * block_rows)
+                              : static_cast<Cell>(p.counts && i == data_items);
+      });
+    };
+    if (!caches) {
+#pragma unroll
+      for (int k = 0; k < kBatch; ++k) {
+        if (ids[k] != kNoId) update_table<Cells>(table + ids[k] * p.table.row_stride, unit_of(k));
+      }
+      continue;
+    }
 #pragma unroll
     for (int k = 0; k < kBatch; ++k) {
-      const bool present = has_row && k * block_rows + block_row < left;
-      const int64_t id = present && in_range(ids[k], segments) ? ids[k] : -1;
-      Cell value = has_data ? cells.lift(values[k], row(k)) : Cell{1};
-      const bool leads = lanes > 16 || merge_runs<Cells>(id, value, lanes);
-      if (!leads || !has_cell || id < 0) continue;
-      const auto tag = static_cast<uint32_t>(id);
-      const uint32_t slot = copies > 0 ? own_copy + tag : __umulhi(tag * 0x9e3779b1, slots);
+      const uint32_t id = ids[k];
+      auto unit = unit_of(k);
+      const bool leads = lanes > 16 || merge_runs<Cells>(id, unit, lanes, own_column);
+      const uint32_t slot = copies > 0 ? own_copy + id : slot_of(id, slots);
       bool cached = copies > 0;
-      if (!cached && slots > 0) {
-        const uint32_t owner = atomicCAS(&owners[slot], kFree, tag);
-        cached = owner == kFree || owner == tag;
+      if (!cached) {
+        // One lane asks for its row, whether or not its own column has been merged away.
+        uint32_t owner = id;
+        if (id != kNoId && threadIdx.x % 32 == row_leader)
+          owner = atomicCAS(&owners[slot], kNoId, id);
+        owner = __shfl_sync(kWholeWarp, owner, row_leader);
+        cached = owner == kNoId || owner == id;
       }
+      if (!leads || id == kNoId) continue;
       if (cached) {
-        Cells::update(&cache[slot * lanes + own_lane], value);
+#pragma unroll
+        for (int i = 0; i < kWidth; ++i)
+          Cells::update(&cache[i * plane + slot * lanes + place.lane], unit[i]);
       } else {
-        Cells::update_table(table + id * p.table.row_stride, value);
+        update_table<Cells>(table + id * p.table.row_stride, unit);
       }
     }
   }
+  if (!caches) return;
   __syncthreads();
 
   const int held = copies > 0 ? segments : slots;
-  for (int slot = block_row; has_cell && slot < held; slot += block_rows) {
-    Cell value = cache[slot * lanes + own_lane];
+  for (int slot = place.row; has_cell && slot < held; slot += block_rows) {
+    bool touched = false;
+    const auto unit = Unit<Cells, kWidth>::of([&](int i) {
+      const Cell* const own = cache + i * plane + slot * lanes + place.lane;
+      Cell value = *own;
 #pragma unroll 1
-    for (int copy = 1; copy < copies; ++copy) {
-      value = Cells::combine(value, cache[(copy * held + slot) * lanes + own_lane]);
-    }
-    const int64_t id = copies > 0 ? slot : owners[slot];
-    if (value != 0) Cells::update_table(table + id * p.table.row_stride, value);
+      for (int copy = 1; copy < copies; ++copy)
+        value = Cells::combine(value, own[copy * held * lanes]);
+      touched |= value != 0;
+      return value;
+    });
+    if (touched)
+      update_table<Cells>(table + (copies > 0 ? slot : owners[slot]) * p.table.row_stride, unit);
   }
 }
 
-template <class T, class Cells>
+template <class T, class Cells, int kWidth = std::is_same_v<typename Cells::Cell, float> ? 4 : 1>
 void launch_accumulate(const Stream& stream, const SegmentProblem& p, const SegmentArgs& args,
-                       const Matrix& table, int64_t counters, const Cells& cells) {
+                       const Matrix& table, bool counts, const Cells& cells) {
   if (p.rows == 0) return;
-  const AtomicShape shape(p, stream.target, sizeof(typename Cells::Cell), counters);
-  launch(stream, accumulate<T, Cells>, shape.chunks * shape.column_blocks,
-         SegmentTuning::kAtomicThreads, shape.shared_bytes,
-         Params{p, shape, args.source, table, args.ids, counters}, cells);
+  const bool ragged = !args.source.has_vectors_of(kWidth);
+  if constexpr (kWidth > 1) {
+    const OffsetMap& columns = args.source.column_offsets;
+    const bool readable = !ragged || (columns.rank == 1 && columns.strides[0] == 1);
+    if (!stream.target.vector_atomics || !readable || !table.has_vectors_of(kWidth) ||
+        (ragged && !tune("VEC", 1))) {
+      return launch_accumulate<T, Cells, 1>(stream, p, args, table, counts, cells);
+    }
+  }
+  const AtomicShape shape(p, stream.target, ceil_div(p.columns + counts, kWidth),
+                          sizeof(Unit<Cells, kWidth>), kBatchRows<kWidth>);
+  launch(stream, accumulate<T, Cells, kWidth>, shape.chunks * shape.block.column_blocks,
+         shape.block.threads(), shape.shared_bytes,
+         Params{p, shape, args.source, table, args.ids, counts, ragged}, cells);
+}
+
+// Moves a round's counts out of their float cells.
+__global__ void bank_counts(float* counters, int64_t stride, int64_t segments, int64_t* counts,
+                            bool first) {
+  const int64_t id = global_thread();
+  if (id >= segments) return;
+  counts[id] = (first ? 0 : counts[id]) + static_cast<int64_t>(counters[id * stride]);
+  counters[id * stride] = 0;
+}
+
+// For more segments than accumulate() has ids for.
+__global__ void count_sparse(Indices ids, int64_t rows, int64_t segments,
+                             unsigned long long* counts) {
+  const int64_t row = global_thread();
+  if (row < rows && in_range(ids[row], segments)) atomicAdd(counts + ids[row], 1ull);
 }
 
 // A thread turns one cell into one output element.
 template <class T, class Cells>
 __global__ void finish_cells(SegmentProblem p, const __grid_constant__ SegmentArgs args,
-                             const __grid_constant__ Matrix table, int counters) {
+                             const __grid_constant__ Matrix table, const int64_t* earlier_counts) {
   using A = Accumulator<T>;
   using Cell = typename Cells::Cell;
   const int64_t i = global_thread(), fastest = p.rows_adjacent ? p.segments : p.columns;
@@ -191,8 +305,9 @@ __global__ void finish_cells(SegmentProblem p, const __grid_constant__ SegmentAr
   } else if (p.op == SegmentOp::kAdd) {
     if (cell != 0) out = static_cast<T>(static_cast<A>(out) + args.alpha.as<A>() * cell);
   } else {
-    int64_t count = 0;
-    for (int k = 0; k < counters; ++k) count += static_cast<int64_t>(cell_at(p.columns + k));
+    const int64_t count = p.op != SegmentOp::kMean ? 0
+                                                   : static_cast<int64_t>(cell_at(p.columns)) +
+                                                         (earlier_counts ? earlier_counts[id] : 0);
     out = static_cast<T>(count > 1 ? cell / static_cast<A>(count) : cell);
   }
 }
@@ -200,12 +315,24 @@ __global__ void finish_cells(SegmentProblem p, const __grid_constant__ SegmentAr
 template <class T, class Cells>
 void reduce_through_cells(const Stream& stream, const SegmentProblem& p, const SegmentArgs& args,
                           const AtomicBuffers& buffers, const Cells& cells) {
-  Matrix table{buffers.cells, p.dtype, p.rows_adjacent ? 1 : buffers.pitch, {}};
-  table.column_offsets.append(buffers.pitch, p.rows_adjacent ? p.segments : 1);
+  Matrix table{buffers.cells, accumulator_of(p.dtype), p.rows_adjacent ? 1 : buffers.pitch, {}};
+  const int64_t column_stride = p.rows_adjacent ? p.segments : 1;
+  table.column_offsets.append(buffers.pitch, column_stride);
   clear(stream, buffers.cells, p.segments * buffers.pitch * buffers.cell_size);
-  launch_accumulate<T>(stream, p, args, table, buffers.counters, cells);
+  const int64_t round_rows = buffers.has_rounds ? SegmentTuning::kRowsPerRound : p.rows;
+  for (int64_t row = 0; row < p.rows; row += round_rows) {
+    if (row > 0) {
+      launch_threads(stream, bank_counts, p.segments,
+                     static_cast<float*>(buffers.cells) + p.columns * column_stride,
+                     table.row_stride, p.segments, buffers.earlier_counts, row == round_rows);
+    }
+    SegmentProblem round = p;
+    round.rows = std::min(round_rows, p.rows - row);
+    launch_accumulate<T>(stream, round, from_row(args, row), table, p.op == SegmentOp::kMean,
+                         cells);
+  }
   launch_threads(stream, finish_cells<T, Cells>, p.segments * p.columns, p, args, table,
-                 buffers.counters);
+                 buffers.has_rounds ? buffers.earlier_counts : nullptr);
 }
 
 }  // namespace
@@ -219,7 +346,7 @@ void reduce_atomic(const Stream& stream, const SegmentProblem& p, const SegmentA
     using A = Accumulator<T>;
     if (buffers.in_output) {
       if (p.op == SegmentOp::kSum) clear(stream, args.out.data, p.segments * p.columns * sizeof(T));
-      launch_accumulate<T>(stream, p, args, args.out, 0, SumCells<T>{args.alpha.as<A>()});
+      launch_accumulate<T>(stream, p, args, args.out, false, SumCells<T>{args.alpha.as<A>()});
     } else if (is_extremum(p.op)) {
       if constexpr (sizeof(A) == 4) {
         const ExtremumCells<T> cells{{p.op == SegmentOp::kMin}, {accumulator_of(p.dtype), false}};
@@ -231,12 +358,20 @@ void reduce_atomic(const Stream& stream, const SegmentProblem& p, const SegmentA
   });
 }
 
-void count_rows(const Stream& stream, const SegmentProblem& p, Indices ids, int64_t* counts) {
-  clear(stream, counts, p.segments * sizeof(int64_t));
+void count_rows(const Stream& stream, const SegmentProblem& p, Indices ids, MutableIndices counts) {
+  clear(stream, counts.data, p.segments * counts.element_size());
   if (p.segments == 0) return;
-  launch_accumulate<int64_t>(stream, {SegmentOp::kSum, p.rows, 0, p.segments, DType::kInt64},
-                             {{}, {}, ids}, Matrix::packed(counts, DType::kInt64, 1, 1), 1,
-                             SumCells<int64_t>{1});
+  if (needs_wide_positions(p.segments)) {
+    return launch_threads(stream, count_sparse, p.rows, ids, p.rows, p.segments,
+                          static_cast<unsigned long long*>(counts.data));
+  }
+  const DType dtype = counts.wide ? DType::kInt64 : DType::kInt32;
+  const auto count = [&](auto one) {
+    using T = decltype(one);
+    launch_accumulate<T>(stream, {SegmentOp::kSum, p.rows, 0, p.segments, dtype}, {{}, {}, ids},
+                         Matrix::packed(counts.data, dtype, 1, 1), true, SumCells<T>{one});
+  };
+  counts.wide ? count(int64_t{1}) : count(int32_t{1});
 }
 
 }  // namespace baracuda::gpu

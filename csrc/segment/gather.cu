@@ -7,9 +7,7 @@
 namespace baracuda::gpu {
 namespace {
 
-constexpr int kBatch = 4;  // rows in flight
-
-// A `Reader` makes one output vector: finish(fetch(column(c), id, row)), in two steps so that a
+// A `Reader` makes one output vector: finish(fetch(column(c), id, entry)), in two steps so that a
 // whole batch of loads can start together. Its unit of kWidth columns is a `Result`.
 template <class T, int kWidth>
 struct Copy {
@@ -30,18 +28,19 @@ struct DivideByCount : Copy<T, kWidth> {
   using Result = Vector<T, kWidth>;
   struct Fetched {
     Result values;
-    int64_t count;
+    uint32_t count_low, count_high;
   };
 
-  const int64_t* counts;
+  Indices counts;
 
   __device__ Fetched fetch(const T* column, int64_t id, int64_t row) const {
-    return {Copy<T, kWidth>::fetch(column, id, row), counts[id]};
+    const auto* count = static_cast<const uint32_t*>(counts.from(id).data);
+    return {Copy<T, kWidth>::fetch(column, id, row), count[0], counts.wide ? count[1] : 0};
   }
   __device__ Result finish(const Fetched& fetched) const {
     const auto quotients =
         divide(Vector<Accumulator<T>, kWidth>::of([&](int i) { return fetched.values[i]; }),
-               fetched.count);
+               int64_t{fetched.count_high} << 32 | fetched.count_low);
     return Result::of([&](int i) { return quotients[i]; });
   }
 };
@@ -76,6 +75,15 @@ struct Normalise {
   }
 };
 
+template <class Reader>
+using Fetched = decltype(std::declval<Reader>().fetch({}, 0, 0));
+
+// The rows that a thread has in flight, in about 64 bytes of registers.
+template <class Reader>
+constexpr int kBatchRows = sizeof(Fetched<Reader>) > 32  ? 2
+                           : sizeof(Fetched<Reader>) > 4 ? 4
+                                                         : 8;
+
 struct Params {
   SegmentProblem problem;
   Matrix out;
@@ -83,47 +91,62 @@ struct Params {
   Indices ids, rows;
 };
 
-// A thread owns one vector of columns in kBatch rows, which lie a kBatch-th of all rows apart.
+// A block takes `chunk_rows` entries, and a thread one vector of columns in every few of them.
 template <class Reader>
-__global__ __launch_bounds__(kBlockThreads) void gather_rows(
-    const __grid_constant__ Params p, const __grid_constant__ Reader reader) {
+__global__ __launch_bounds__(2 * SegmentTuning::kRowBlockThreads,
+                             2) void gather_rows(const __grid_constant__ Params p,
+                                                 const __grid_constant__ Reader reader,
+                                                 RowBlock block, uint32_t chunks, int chunk_rows) {
   using T = typename Reader::Element;
   using Result = typename Reader::Result;
-  constexpr int kWidth = sizeof(Result) / sizeof(T);
-  const SegmentProblem& problem = p.problem;
-  const int64_t lanes = problem.columns / kWidth, step = ceil_div(problem.rows, kBatch);
-  const int64_t thread = global_thread(), fastest = problem.rows_adjacent ? step : lanes;
-  if (thread >= lanes * step) return;
-  const int64_t major = thread / fastest, minor = thread - major * fastest;
-  const int64_t first = problem.rows_adjacent ? minor : major;
-  const int64_t c = (problem.rows_adjacent ? major : minor) * kWidth;
+  constexpr int kWidth = sizeof(Result) / sizeof(T), kBatch = kBatchRows<Reader>;
+  const RowBlockPlace place(block, chunks);
+  if (place.row >= block.rows || place.unit * kWidth >= p.problem.columns) return;
+  const auto column = reader.column(place.unit * kWidth);
+  T* const out = p.out.column<T>(place.unit * kWidth);
 
-  int64_t ids[kBatch], rows[kBatch];
+  int64_t first = int64_t{place.chunk} * chunk_rows + place.row;
+  int left = min(p.problem.rows - first, int64_t{chunk_rows - place.row});
+  for (; left > 0; left -= kBatch * block.rows, first += kBatch * block.rows) {
+    // Past the end, a thread repeats its first entry and writes nothing.
+    const auto present = [&](int k) { return k * block.rows < left; };
+    const auto entry = [&](int k) { return first + (present(k) ? k * block.rows : 0); };
+    const auto look_up = [&](Indices list, int64_t (&items)[kBatch]) {
 #pragma unroll
-  for (int k = 0; k < kBatch; ++k) ids[k] = rows[k] = min(first + k * step, problem.rows - 1);
-  const auto look_up = [](Indices list, int64_t (&entries)[kBatch]) {
-    if (!list.data) return;
-    with_type(list, [&](const auto* typed) {
+      for (int k = 0; k < kBatch; ++k) items[k] = entry(k);
+      if (!list.data) return;
+      with_type(list, [&](const auto* typed) {
 #pragma unroll
-      for (int k = 0; k < kBatch; ++k) entries[k] = load_once(typed + entries[k]);
-    });
-  };
-  look_up(p.ids, ids);
-  look_up(p.rows, rows);
-  const auto column = reader.column(c);
-  const auto is_present = [&](int k) {
-    return first + k * step < problem.rows && in_range(rows[k], problem.rows);
-  };
-  decltype(reader.fetch(column, 0, 0)) fetched[kBatch] = {};
+        for (int k = 0; k < kBatch; ++k) items[k] = load_once(typed + items[k]);
+      });
+    };
+    int64_t ids[kBatch];
+    look_up(p.ids, ids);
+    Fetched<Reader> fetched[kBatch] = {};
+    bool found[kBatch];
 #pragma unroll
-  for (int k = 0; k < kBatch; ++k) {
-    if (in_range(ids[k], problem.segments)) fetched[k] = reader.fetch(column, ids[k], rows[k]);
-  }
-  T* const out = p.out.column<T>(c);
+    for (int k = 0; k < kBatch; ++k) {
+      found[k] = in_range(ids[k], p.problem.segments);
+      if (found[k]) fetched[k] = reader.fetch(column, ids[k], entry(k));
+    }
+    const auto store = [&](int k, T* to) {
+      store_once(&vector_at<kWidth>(to), found[k] ? reader.finish(fetched[k]) : Result{});
+    };
+    if (p.rows.data) {
+      int64_t rows[kBatch];
+      look_up(p.rows, rows);
 #pragma unroll
-  for (int k = 0; k < kBatch; ++k) {
-    const Result result = in_range(ids[k], problem.segments) ? reader.finish(fetched[k]) : Result{};
-    if (is_present(k)) store_once(&vector_at<kWidth>(out + rows[k] * p.out.row_stride), result);
+      for (int k = 0; k < kBatch; ++k) {
+        if (present(k) && in_range(rows[k], p.problem.rows))
+          store(k, out + rows[k] * p.out.row_stride);
+      }
+    } else {
+      T* to = out + first * p.out.row_stride;
+#pragma unroll
+      for (int k = 0; k < kBatch; ++k, to += block.rows * p.out.row_stride) {
+        if (present(k)) store(k, to);
+      }
+    }
   }
 }
 
@@ -138,15 +161,29 @@ void launch_widest(const Stream& stream, const Params& params, const Matrix& sou
       return launch_widest<Reader, T, kNext>(stream, params, source, rest...);
     }
   }
-  launch_threads(stream, gather_rows<Reader<T, kWidth>>,
-                 params.problem.columns / kWidth * ceil_div(params.problem.rows, kBatch), params,
-                 Reader<T, kWidth>{source, rest...});
+  const SegmentProblem& p = params.problem;
+  if (p.rows == 0) return;
+  const RowBlock block(p.columns / kWidth, p.rows_adjacent, SegmentTuning::kRowBlockThreads);
+  const int chunk_rows = gather_chunk_rows(p, stream.target, block, kBatchRows<Reader<T, kWidth>>);
+  const int64_t chunks = ceil_div(p.rows, chunk_rows);
+  launch(stream, gather_rows<Reader<T, kWidth>>, chunks * block.column_blocks, block.threads(), 0,
+         params, Reader<T, kWidth>{source, rest...}, block, chunks, chunk_rows);
+}
+
+// Neighbouring lanes find a segment's start and its end.
+__global__ void count_grouped(Indices sorted_ids, int64_t rows, int64_t segments,
+                              MutableIndices counts) {
+  const int64_t segment = global_thread() / 2;
+  const int64_t start = first_place(sorted_ids, rows, segment + threadIdx.x % 2);
+  const int64_t end = __shfl_down_sync(kWholeWarp, start, 1);
+  if (threadIdx.x % 2 == 0 && segment < segments) counts.set(segment, end - start);
 }
 
 void divide_rows(const Stream& stream, const Params& params, const Matrix& table,
-                 const int64_t* counts) {
+                 MutableIndices counts) {
   switch_float(params.problem.dtype, [&](auto zero) {
-    launch_widest<DivideByCount, decltype(zero)>(stream, params, table, counts);
+    launch_widest<DivideByCount, decltype(zero)>(stream, params, table,
+                                                 Indices{counts.data, counts.wide});
   });
 }
 
@@ -157,14 +194,17 @@ void gather(const Stream& stream, Variant variant, const SegmentProblem& p, cons
   Workspace workspace(scratch);
   const GatherBuffers buffers(workspace, p, stream.target, variant);
   Params params{p, args.out, args.ids, {}};
-  if (variant == Variant::kGrouped) {
-    const Grouping grouping = grouping_of(stream, p, args, buffers.groups);
-    params.ids = grouping.ids;
-    params.rows = grouping.rows;
-  }
+  const bool grouped = variant == Variant::kGrouped;
+  const Grouping grouping = grouped ? grouping_of(stream, p, args, buffers.groups) : args.grouping;
+  if (grouped) params = {p, args.out, grouping.ids, grouping.rows};
   Matrix table = args.source;
   if (p.op == SegmentOp::kMeanBackward) {
-    count_rows(stream, p, args.ids, buffers.counts);
+    if (grouping.ids.data && p.segments < p.rows) {
+      launch_threads(stream, count_grouped, 2 * p.segments, grouping.ids, p.rows, p.segments,
+                     buffers.counts);
+    } else {
+      count_rows(stream, p, args.ids, buffers.counts);
+    }
     if (!buffers.divide_first) return divide_rows(stream, params, table, buffers.counts);
     table = Matrix::packed(buffers.divided, p.dtype, p.columns,
                            p.rows_adjacent ? p.segments : p.columns);

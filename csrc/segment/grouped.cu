@@ -17,17 +17,9 @@ __global__ void write_empties(SegmentProblem p, const __grid_constant__ SegmentA
   const int64_t stretches = ceil_div(p.columns, kColumnsPerWarp), warp = global_thread() / 32;
   const int64_t first = warp / stretches * 32, begin = warp % stretches * kColumnsPerWarp;
   const int64_t end = min(begin + kColumnsPerWarp, p.columns), segment = first + lane;
-  int64_t low = 0;
-  for (int64_t high = p.rows - 1; low < high;) {
-    const int64_t middle = (low + high) / 2;
-    if (args.grouping.ids[middle] < segment) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
+  const int64_t place = min(first_place(args.grouping.ids, p.rows, segment), p.rows - 1);
   const uint32_t empty =
-      __ballot_sync(kWholeWarp, segment < p.segments && args.grouping.ids[low] != segment);
+      __ballot_sync(kWholeWarp, segment < p.segments && args.grouping.ids[place] != segment);
   for (int64_t column = begin + lane; empty && column < end; column += 32) {
     const int64_t offset = args.out.column_offsets(column);
     for (uint32_t left = empty; left; left &= left - 1) {
@@ -72,14 +64,9 @@ void reduce_as(const Stream& stream, const SegmentProblem& p, const SegmentArgs&
   }
 }
 
-}  // namespace
-
-void reduce_grouped(const Stream& stream, const SegmentProblem& p, const SegmentArgs& given,
-                    void* scratch) {
-  Workspace workspace(scratch);
-  const GroupedBuffers buffers(workspace, p, stream.target);
-  SegmentArgs args = given;
-  args.grouping = grouping_of(stream, p, given, buffers.groups);
+void reduce_round(const Stream& stream, const SegmentProblem& p, SegmentArgs args,
+                  const GroupedBuffers& buffers) {
+  args.grouping = grouping_of(stream, p, args, buffers.groups);
   switch_number(p.dtype, [&](auto zero) {
     using T = decltype(zero);
     constexpr int kWidth = kVectorWidth<T>;
@@ -91,6 +78,21 @@ void reduce_grouped(const Stream& stream, const SegmentProblem& p, const Segment
                                                : reduce_as<T, 1, uint32_t>;
     reduce(stream, p, args, buffers);
   });
+}
+
+}  // namespace
+
+void reduce_grouped(const Stream& stream, const SegmentProblem& p, const SegmentArgs& args,
+                    void* scratch) {
+  SegmentProblem round = first_round(p, stream.target);
+  Workspace workspace(scratch);
+  const GroupedBuffers buffers(workspace, round, stream.target);
+  reduce_round(stream, round, args, buffers);
+  round.op = SegmentOp::kAdd;
+  for (int64_t row = round.rows; row < p.rows; row += round.rows) {
+    round.rows = std::min(round.rows, p.rows - row);
+    reduce_round(stream, round, from_row(args, row), buffers);
+  }
 }
 
 }  // namespace baracuda::gpu

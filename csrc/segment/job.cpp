@@ -74,8 +74,7 @@ void SegmentJob::launch(const Plan& plan, const Scratch& scratch, const Operand&
   if (problem.has_grouping) {
     grouping_ = call_.contiguous(*grouping_);
     const Indices ids = grouping_->indices();
-    args.grouping = {
-        ids, {static_cast<const char*>(ids.data) + problem.rows * ids.element_size(), ids.wide}};
+    args.grouping = {ids, ids.from(problem.rows)};
   }
   if (plan.variant == Variant::kThreaded) {
     return (is_gather(problem.op) ? cpu::gather : cpu::reduce)(problem, args, scratch.data());

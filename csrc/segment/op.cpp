@@ -80,8 +80,7 @@ Tensor group(Tensor id_tensor, int64_t segments, bool wide) {
   const Operand out = call.allocate({2, rows}, wide ? DType::kInt64 : DType::kInt32);
   if (rows == 0) return out.tensor;
   const MutableIndices sorted = out.mutable_indices();
-  const MutableGrouping grouping{
-      sorted, {static_cast<char*>(sorted.data) + rows * sorted.element_size(), wide}};
+  const MutableGrouping grouping{sorted, sorted.from(rows)};
   const Scratch scratch =
       call.allocate_workspace(grouping_bytes(rows, segments, wide, call.stream.target));
   if (!call.stream.target.cuda) {

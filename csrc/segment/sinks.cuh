@@ -40,9 +40,7 @@ struct SumSink : TableSink {
 
   __device__ void prepare(int64_t column, int64_t id) const {
     if (op != SegmentOp::kAdd) return;
-    const void* row =
-        kIsHalf<T> && widens ? static_cast<void*>(at<A>(column, id)) : at<T>(column, id);
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(row));
+    prefetch(kIsHalf<T> && widens ? static_cast<void*>(at<A>(column, id)) : at<T>(column, id));
   }
 
   template <int kWidth>

@@ -2,8 +2,8 @@
 // costs nothing; there are no atomics, so every run gives the same bits.
 //
 // A thread owns a few columns of one tile and walks down it. A run of one id that lies inside the
-// tile is finished at once. A run that crosses either end goes to the tile's two carry slots, and
-// the slots of all tiles are the next level's rows, until one tile is left.
+// tile is finished at once. Each border between two tiles has a carry slot on either side, for a
+// run that crosses it. The slots are the next level's rows, until one tile is left.
 //
 // A `Sink` has the `reducer` and finishes a segment:
 //   prepare(out, id)              a hint that the segment is coming
@@ -24,8 +24,8 @@ struct Level {
   const Position* details;
   int64_t length, segments, columns;
   int tile_rows;
-  Matrix source;      // the data, or the previous level's states
-  CarryBuffer carry;  // unused by a lone tile
+  Matrix source;  // the data, or the previous level's states
+  CarryBuffer carry;
 };
 
 template <class Position>
@@ -41,7 +41,7 @@ __device__ __forceinline__ Vector<Position, kBatch> load_batch(const Position* f
 
 // T is the data's type, or the reducer's State at the later levels.
 template <class Sink, class T, int kWidth, class Position, bool kFirst>
-__global__ __launch_bounds__(kBlockThreads) void reduce_tiles(
+__global__ __launch_bounds__(kBlockThreads, kWidth > 1 || !kFirst ? 2 : 3) void reduce_tiles(
     const __grid_constant__ Level<Position> level, const __grid_constant__ Sink sink) {
   using State = typename decltype(sink.reducer)::State;
   using States = Vector<State, kWidth>;
@@ -57,20 +57,20 @@ __global__ __launch_bounds__(kBlockThreads) void reduce_tiles(
   const Position* const details = level.details + begin;
   const Position before = begin > 0 ? ids[-1] : kNone<Position>;
   const Position after = begin + length < level.length ? ids[length] : kNone<Position>;
-  if (column == 0 && level.length > level.tile_rows) {
-    auto* const carry_ids = static_cast<Position*>(level.carry.ids) + 2 * tile;
-    auto* const carry_counts = static_cast<Position*>(level.carry.counts) + 2 * tile;
-    carry_ids[0] = ids[0] == before ? before : kNone<Position>;
-    carry_ids[1] = ids[length - 1] == after ? after : kNone<Position>;
-    carry_counts[0] = carry_counts[1] = 0;
-  }
+  const auto slot_at = [&](int end) { return 2 * tile - 1 + end; };
+  const auto label = [&](int end, Position own, Position other) {
+    static_cast<Position*>(level.carry.ids)[slot_at(end)] = own == other ? own : kNone<Position>;
+    static_cast<Position*>(level.carry.counts)[slot_at(end)] = 0;
+  };
+  if (column == 0 && begin > 0) label(0, ids[0], before);
+  if (column == 0 && begin + length < level.length) label(1, ids[length - 1], after);
 
   const T* const source = level.source.template column<const T>(column);
   const auto out = sink.column(column);
   Position current = kNone<Position>, count = 0;
   States states{};
-  const auto carry = [&](int slot, const States& partial, Position rows) {
-    const int64_t at = 2 * tile + slot;
+  const auto carry = [&](int end, const States& partial, Position rows) {
+    const int64_t at = slot_at(end);
     vector_at<kWidth>(static_cast<State*>(level.carry.states) + at * level.columns + column) =
         partial;
     if (column == 0) static_cast<Position*>(level.carry.counts)[at] = rows;
@@ -81,12 +81,13 @@ __global__ __launch_bounds__(kBlockThreads) void reduce_tiles(
     sink.finish(out, current, states, count);
   };
 
-  // Details are read a batch ahead, so that the data's addresses are known in time.
-  auto next = load_batch<kBatch>(details, length);
+  // The list that the data's loads depend on is read a batch ahead.
+  const Position* const ahead = kFirst ? details : ids;
+  auto next = load_batch<kBatch>(ahead, length);
 #pragma unroll 1
   for (int base = 0; base < length; base += kBatch) {
-    const auto detail = next;
-    const auto id = load_batch<kBatch>(ids + base, length - base);
+    const auto other = load_batch<kBatch>((kFirst ? ids : details) + base, length - base);
+    const auto id = kFirst ? other : next, detail = kFirst ? next : other;
     Vector<T, kWidth> values[kBatch] = {};
 #pragma unroll
     for (int j = 0; j < kBatch; ++j) {
@@ -96,7 +97,7 @@ __global__ __launch_bounds__(kBlockThreads) void reduce_tiles(
       }
     }
     if (base + kBatch < length)
-      next = load_batch<kBatch>(details + base + kBatch, length - base - kBatch);
+      next = load_batch<kBatch>(ahead + base + kBatch, length - base - kBatch);
 #pragma unroll
     for (int j = 0; j < kBatch; ++j) {
       if (id[j] != (j ? id[j - 1] : current) && id[j] < segments) sink.prepare(out, id[j]);
@@ -137,6 +138,7 @@ template <class T, int kWidth, class Position, class Sink>
 void reduce_levels(const Stream& stream, const SegmentProblem& p, const SegmentArgs& args,
                    const GroupedBuffers& buffers, const Sink& sink) {
   using State = typename decltype(sink.reducer)::State;
+  constexpr int kCarryWidth = kWidth > 1 ? kVectorWidth<State> : 1;
   Level<Position> level{static_cast<const Position*>(args.grouping.ids.data),
                         static_cast<const Position*>(args.grouping.rows.data),
                         p.rows,
@@ -151,13 +153,13 @@ void reduce_levels(const Stream& stream, const SegmentProblem& p, const SegmentA
   for (int depth = 1; tiles > 1; ++depth) {
     level.ids = static_cast<const Position*>(level.carry.ids);
     level.details = static_cast<const Position*>(level.carry.counts);
-    level.length = 2 * tiles;
+    level.length = 2 * (tiles - 1);
     level.tile_rows = SegmentTuning::kCarryTileRows;
     level.source = Matrix::packed(level.carry.states, p.dtype, p.columns, p.columns);
     level.carry = buffers.carries[depth % 2];
     tiles = ceil_div(level.length, level.tile_rows);
-    launch_threads(stream, reduce_tiles<Sink, State, 1, Position, false>, tiles * p.columns, level,
-                   sink);
+    launch_threads(stream, reduce_tiles<Sink, State, kCarryWidth, Position, false>,
+                   tiles * (p.columns / kCarryWidth), level, sink);
   }
 }
 

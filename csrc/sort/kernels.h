@@ -47,6 +47,8 @@ void sort_by_radix(const Stream& stream, const SortProblem& problem, const SortA
                    void* workspace);
 void put_along(const Stream& stream, Variant variant, const MoveProblem& problem,
                const MoveArgs& args);
+void put_bucketed(const Stream& stream, const MoveProblem& problem, const MoveArgs& args,
+                  void* workspace);
 void take_along(const Stream& stream, const MoveProblem& problem, const MoveArgs& args);
 }  // namespace gpu
 

@@ -6,10 +6,6 @@
 #include "common/vector.cuh"
 #include "sort/plan.h"
 
-#ifndef OFFLOAD_PERIOD
-#define OFFLOAD_PERIOD 3
-#define OFFLOAD_COUNT 1
-#endif
 namespace baracuda::gpu {
 
 // A row's slots in shared memory, one padded chunk for each thread.
@@ -75,11 +71,11 @@ struct Network {
  private:
   static constexpr int kLogItems = ceil_log2(kItems);
 
-  // min and max share a pipe that bounds the whole sort. Most comparators therefore find the larger
-  // word as a + b - smaller, with two multiply-adds on the pipe that would otherwise idle.
+  // min and max share a pipe that bounds the whole sort. Every other comparator therefore finds the
+  // larger word as a + b - smaller, with two multiply-adds on the pipe that would otherwise idle.
   __device__ __forceinline__ void order(uint32_t& a, uint32_t& b, int turn) const {
     const uint32_t smaller = min(a, b);
-    b = turn % OFFLOAD_PERIOD < OFFLOAD_COUNT ? smaller * -one + (a * one + b) : max(a, b);
+    b = turn % 2 ? smaller * -one + (a * one + b) : max(a, b);
     a = smaller;
   }
 
@@ -127,7 +123,8 @@ struct Network {
       for (int i = 0; i < kItems; ++i) keep(words[i], other[kMirror ? kItems - 1 - i : i], upper);
     } else {
 #pragma unroll
-      for (int i = 0, j = kItems - 1; i < j; ++i, --j) {
+      for (int i = 0; i < kItems / 2; ++i) {
+        const int j = kItems - 1 - i;
         const uint32_t low = __shfl_xor_sync(kWholeWarp, words[i], distance);
         const uint32_t high = __shfl_xor_sync(kWholeWarp, words[j], distance);
         keep(words[i], kMirror ? high : low, upper);
@@ -138,8 +135,7 @@ struct Network {
 
   // word = upper ? max : min, as one comparison and one multiplication; see order().
   __device__ __forceinline__ void keep(uint32_t& word, uint32_t partner, uint32_t upper) const {
-    asm volatile(
-        "{ .reg .pred upper, take;"
+    asm("{ .reg .pred upper, take;"
         "  setp.ne.u32 upper, %2, 0;"
         "  setp.lt.xor.u32 take, %1, %0, upper;"
         "  @take mul.lo.u32 %0, %1, %3; }"

@@ -26,11 +26,16 @@ void launch_sort(const Call& call, const Plan& plan, const SortProblem& problem,
 }
 
 void launch_put(const Call& call, const Plan& plan, const MoveProblem& problem,
-                const Operand& source, const Operand& indices, const Operand& out) {
+                const Operand& source, const Operand& indices, const Operand& out,
+                const Scratch& scratch) {
   if (out.numel == 0) return;
   const MoveArgs args{source.read(), indices.indices(), out.write()};
   if (plan.variant == Variant::kThreaded) return cpu::put_along(problem, args);
-  if constexpr (kHasCuda) gpu::put_along(call.stream, plan.variant, problem, args);
+  if constexpr (kHasCuda) {
+    if (plan.variant == Variant::kBucketed)
+      return gpu::put_bucketed(call.stream, problem, args, scratch.data());
+    gpu::put_along(call.stream, plan.variant, problem, args);
+  }
 }
 
 std::tuple<Tensor, Tensor> msort(Tensor tensor, int64_t dim, bool descending,
@@ -64,8 +69,9 @@ Tensor put(const char* op, const char* name, const Tensor& source_tensor,
   if (!size) require_positions_fit(call, indices.dtype, problem.length);
   const Operand out =
       call.allocate(size ? source.shape_with(dim, *size) : source.shape(), source.dtype);
-  launch_put(call, choose(op, plan_put(problem, call.stream.target)), problem,
-             call.contiguous(source), call.contiguous(indices), out);
+  const Plan plan = choose(op, plan_put(problem, call.stream.target));
+  launch_put(call, plan, problem, call.contiguous(source), call.contiguous(indices), out,
+             call.allocate_workspace(plan.workspace_bytes));
   return out.tensor;
 }
 
@@ -154,7 +160,7 @@ void msort_backward_run(Tensor dy_tensor, Tensor index_tensor, Tensor dx_tensor,
   const SortProblem rows = checked_rows(call, dy, dx, indices);
   const MoveProblem problem{rows, rows.length, false};
   if (const auto plan = call.plan_to_launch(plan_put(problem, call.stream.target))) {
-    launch_put(call, *plan, problem, dy, indices, dx);
+    launch_put(call, *plan, problem, dy, indices, dx, call.scratch);
   }
 }
 

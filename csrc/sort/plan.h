@@ -14,10 +14,18 @@ struct SortTuning {
   static constexpr int kMinThreads = 32;
   static constexpr int kMinThreadsShortOrStrided = 128;
   static constexpr int kStridedRows = 8;  // neighbouring columns a block takes, to fill sectors
-  static constexpr int kRepairRounds = 8;
+  static constexpr int kRepairPatience = 4;
   static constexpr int long_items(int element_size) { return element_size == 8 ? 16 : 32; }
 
   static constexpr int kRadixDigitBits = 8;
+  // 64-bit keys are sorted by a prefix, once the passes saved outweigh the launches added.
+  static constexpr int64_t kMinPrefixElements = 1 << 19;
+  static constexpr int kPrefixExtraBits = 14;
+  static constexpr int kPrefixSample = 2048;
+  static constexpr int kPrefixRepairItems = 8;
+  // A few rows of this length fill the card, so they take turns at a workspace of bounded size.
+  static constexpr int64_t kHugeRow = 1000000;
+  static constexpr int kHugeRowWorkspaceBytes = 18;  // for each element of one row
 
   // The backward pass.
   static constexpr int kMoveTile = 2048;  // elements a block takes, unless a row is longer
@@ -25,7 +33,14 @@ struct SortTuning {
   static constexpr int kMinStagedColumnBytes = 16;
   static constexpr int kPreferredStagedBytes = 64 << 10;
   static constexpr int kMaxWindows = 3;  // each window of a row reads all of the row's indices
+  static constexpr int64_t kLongStagedRow = 1 << 15;
   static constexpr int64_t kMaxStagedTile = 1 << 19;
+  // Longer permutations are dealt into buckets, each of which fills one window of the row.
+  static constexpr int64_t kMinBucketedElements = 5 << 18;
+  static constexpr int kLogMinBucket = 12;
+  static constexpr int kLogBucketsWanted = 8;
+  static constexpr int kLogBucketInL2 = 19;
+  static constexpr int kMaxBuckets = 2048;  // in a row
 };
 
 // In shared memory a thread's items are followed by 16 spare bytes, which spreads threads over
@@ -64,21 +79,39 @@ struct NetworkShape {
   bool fits;
 };
 
+// The rows that are sorted at once.
 inline RadixProblem radix_problem(const SortProblem& p) {
-  const int element_size = size_of(p.dtype);
-  return {p.rows(),         p.length,
-          element_size,     p.length - 1 > INT32_MAX ? 8 : 4,
-          8 * element_size, SortTuning::kRadixDigitBits};
+  const int key_size = size_of(p.dtype), position_size = p.length - 1 > INT32_MAX ? 8 : 4;
+  const int64_t most_rows = p.length < SortTuning::kHugeRow ? p.rows()
+                                                            : SortTuning::kHugeRowWorkspaceBytes /
+                                                                  (key_size + position_size + 1);
+  return {std::min(p.rows(), most_rows), p.length, key_size, position_size, 8 * key_size,
+          SortTuning::kRadixDigitBits};
 }
+
+inline bool sorts_by_prefix(const RadixProblem& p) {
+  return p.key_size == 8 && p.length >= SortTuning::kPrefixSample &&
+         p.rows * p.length >= tune("PREFIX", SortTuning::kMinPrefixElements);
+}
+
+struct PrefixRow {
+  uint64_t varying_bits;
+  int skipped_bits;
+};
 
 struct LongSortBuffers {
   LongSortBuffers(Workspace& workspace, const SortProblem& p) : radix(workspace, radix_problem(p)) {
+    const int64_t prefixed = sorts_by_prefix(radix_problem(p)) ? radix_problem(p).rows : 0;
+    prefix_rows = workspace.take<PrefixRow>(prefixed);
+    retries = workspace.take<RowSummary>(prefixed);
     const int64_t elements = p.inner > 1 ? p.elements() : 0;
     values = workspace.take(elements * size_of(p.dtype));
     positions = workspace.take(elements * radix_problem(p).position_size);
   }
 
   RadixBuffers radix;
+  PrefixRow* prefix_rows;
+  RowSummary* retries;
   // Strided rows are sorted as a transposed copy, into these.
   void* values;
   void* positions;
@@ -100,7 +133,9 @@ struct MoveShape {
     using Tuning = SortTuning;
     const int element_size = size_of(p.dtype);
     const int64_t longest = std::max<int64_t>({p.length, p.table_length, 1});
-    columns = std::clamp<int64_t>(p.inner, 1, Tuning::kMoveColumns);
+    columns = std::clamp<int64_t>(
+        p.inner, 1,
+        std::max<int64_t>(Tuning::kMoveTile >> ceil_log2(longest), Tuning::kMoveColumns));
     window = std::max<int64_t>(p.table_length, 1);
     positions = std::max<int64_t>(p.length, 1);
     if (variant == Variant::kStaged) {
@@ -125,11 +160,52 @@ struct MoveShape {
   bool fits;
 };
 
-inline Candidates plan_put(const MoveProblem& p, const Target& target) {
-  if (target.cuda && MoveShape(p, target, Variant::kStaged).fits) {
-    return {{Variant::kStaged}, {Variant::kDirect}};
+struct BucketShape {
+  BucketShape(const MoveProblem& p, const Target& target) {
+    using Tuning = SortTuning;
+    // A place in a staged bucket has 16 bits.
+    const int log_most = std::min(ceil_log2(target.shared_bytes / size_of(p.dtype) + 1) - 1, 16);
+    log_size = std::clamp(ceil_log2(p.length) - Tuning::kLogBucketsWanted, Tuning::kLogMinBucket,
+                          log_most);
+    staged = p.length <= int64_t{Tuning::kMaxBuckets} << log_size;
+    if (!staged)
+      log_size = std::max(ceil_log2(p.length) - Tuning::kLogBucketsWanted, Tuning::kLogBucketInL2);
+    per_row = ceil_div(p.length, int64_t{1} << log_size);
+    fits = !p.zero_unwritten && p.inner == 1 && !needs_wide_positions(p.length);
   }
-  return only_plan(target);
+
+  int log_size;
+  int64_t per_row;
+  bool staged;  // or too large for shared memory, and scattered in L2
+  bool fits;
+};
+
+struct BucketBuffers {
+  BucketBuffers(Workspace& workspace, const MoveProblem& p, const Target& target)
+      : filled(workspace.take<uint32_t>(p.outer * BucketShape(p, target).per_row)),
+        values(workspace.take(p.elements() * size_of(p.dtype))),
+        places(workspace.take(p.elements() * (BucketShape(p, target).staged ? 2 : 4))) {}
+
+  uint32_t* filled;
+  void* values;
+  void* places;
+};
+
+inline Candidates plan_put(const MoveProblem& p, const Target& target) {
+  if (!target.cuda) return only_plan(target);
+  const MoveShape staged(p, target, Variant::kStaged);
+  // A few long rows would leave most of the card idle while their blocks work through them.
+  const bool few_long_rows = p.length > SortTuning::kLongStagedRow &&
+                             2 * p.rows() * staged.windows < target.multiprocessors;
+  Candidates plans;
+  if (staged.fits && !few_long_rows) {
+    plans.add({Variant::kStaged});
+  } else if (BucketShape(p, target).fits &&
+             p.elements() >= tune("BUCKET", SortTuning::kMinBucketedElements)) {
+    plans.add({Variant::kBucketed, bytes_for<BucketBuffers>(p, target)});
+  }
+  plans.add({Variant::kDirect});
+  return plans;
 }
 
 }  // namespace baracuda

@@ -1,7 +1,7 @@
 // Rows too long for a block.
 #include "common/ordered_key.h"
 #include "sort/plan.h"
-#include "sort/radix.cuh"
+#include "sort/radix_prefix.cuh"
 #include "sort/transpose.cuh"
 
 namespace baracuda::gpu {
@@ -35,9 +35,20 @@ template <class Bits, class Position>
 void sort_rows(const Stream& stream, const SortProblem& p, const SortArgs& args,
                const LongSortBuffers& buffers) {
   const auto sort = [&](const Bits* input, Bits* values, MutableIndices indices) {
-    radix_sort(stream, radix_problem(p),
-               RowIo<Bits, Position>{input, values, indices, {p.dtype, args.descending}},
-               buffers.radix);
+    RadixProblem turn = radix_problem(p);
+    for (int64_t row = 0; row < p.rows(); row += turn.rows) {
+      turn.rows = std::min(turn.rows, p.rows() - row);
+      const int64_t start = row * p.length;
+      const RowIo<Bits, Position> io{
+          input + start, values + start, indices.from(start), {p.dtype, args.descending}};
+      if constexpr (sizeof(Bits) == 8) {
+        if (sorts_by_prefix(turn)) {
+          radix_sort_by_prefix(stream, turn, io, buffers);
+          continue;
+        }
+      }
+      radix_sort(stream, turn, io, buffers.radix);
+    }
   };
   const auto* input = static_cast<const Bits*>(args.input);
   auto* values = static_cast<Bits*>(args.values);

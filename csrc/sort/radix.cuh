@@ -14,6 +14,7 @@
 #pragma once
 
 #include "common/launch.cuh"
+#include "common/scan.cuh"
 #include "common/vector.cuh"
 #include "fill/kernels.h"
 #include "sort/radix_plan.h"
@@ -102,23 +103,6 @@ __global__ __launch_bounds__(kThreads) void count_digits(const __grid_constant__
   }
 }
 
-// The sum of `value` over the lower threads. Each call needs `totals` of its own.
-template <class T>
-__device__ __forceinline__ T exclusive_sum(T value, T (&totals)[kWarps]) {
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-  T sum = value;
-#pragma unroll
-  for (int d = 1; d < 32; d *= 2) {
-    const T lower = __shfl_up_sync(kWholeWarp, sum, d);
-    if (lane >= d) sum += lower;
-  }
-  if (lane == 31) totals[warp] = sum;
-  __syncthreads();
-#pragma unroll
-  for (int w = 0; w < kWarps - 1; ++w) sum += w < warp ? totals[w] : 0;
-  return sum - value;
-}
-
 // The lanes whose digit equals this one's.
 template <int kBits>
 __device__ __forceinline__ uint32_t lanes_with(uint32_t digit) {
@@ -147,8 +131,8 @@ struct BinChain {
   static constexpr Position kTotal = Position{1} << (8 * sizeof(Position) - 1);
   static constexpr int kWindow = 4;
 
-  volatile Position* own;
-  int stride;
+  volatile Position* own;  // a word is its own message, so nothing needs ordering around it
+  uint32_t stride;
 
   __device__ void publish_count(Position count) const { *own = count + 1; }
   __device__ void publish_end(Position end) const { *own = end | kTotal; }
@@ -159,7 +143,7 @@ struct BinChain {
     for (uint32_t back = 1;;) {
       Position words[kWindow];
 #pragma unroll
-      for (int k = 0; k < kWindow; ++k) words[k] = *(own - int64_t{min(back + k, tile)} * stride);
+      for (int k = 0; k < kWindow; ++k) words[k] = *(own - uint64_t{min(back + k, tile)} * stride);
 #pragma unroll
       for (int k = 0; k < kWindow; ++k) {
         if (words[k] & kTotal) return sum + (words[k] ^ kTotal);
@@ -265,8 +249,7 @@ __global__ __launch_bounds__(kThreads, 2) void scatter_digit(const __grid_consta
     return left % 2 ? io.values + start : static_cast<Key*>(p.buffers.keys) + start;
   };
   const auto position_buffer = [&](int left) {
-    return left % 2 ? reinterpret_cast<Position*>(static_cast<char*>(io.indices.data) +
-                                                  start * io.indices.element_size())
+    return left % 2 ? static_cast<Position*>(io.indices.from(start).data)
                     : static_cast<Position*>(p.buffers.positions) + start;
   };
 
@@ -309,7 +292,7 @@ __global__ __launch_bounds__(kThreads, 2) void scatter_digit(const __grid_consta
   const bool has_bin = bin < bins, is_read = has_bin && index + 1 < p.tiles_per_row;
   const BinChain<Position> chain{static_cast<Position*>(p.buffers.tile_counts) +
                                      ((int64_t{gridDim.x} * pass + blockIdx.x) * bins + bin),
-                                 bins};
+                                 static_cast<uint32_t>(bins)};
   uint32_t bin_count = 0;
   if (has_bin) {
 #pragma unroll
@@ -376,24 +359,36 @@ __global__ __launch_bounds__(kThreads, 2) void scatter_digit(const __grid_consta
   });
 }
 
+// Clears the scratch and counts the digits.
+template <class Io>
+Params count(const Stream& stream, const RadixProblem& problem, const Io& io,
+             const RadixBuffers& buffers) {
+  const Params params{buffers, problem.length, static_cast<uint32_t>(problem.tiles_per_row()),
+                      problem.passes(), problem.digit_bits()};
+  clear(stream, buffers.summaries,
+        static_cast<char*>(buffers.keys) - reinterpret_cast<char*>(buffers.summaries));
+  const int64_t block_keys = problem.histogram_keys(stream.target.multiprocessors);
+  const int64_t blocks_per_row = ceil_div(problem.length, block_keys);
+  launch(stream, count_digits<Io>, problem.rows * blocks_per_row, kThreads, 0, io, params,
+         blocks_per_row, block_keys);
+  return params;
+}
+
+// Sorts each row by the digits that its summary marks as varying.
+template <class Io>
+void scatter(const Stream& stream, int64_t rows, const Io& io, const Params& params) {
+  for (int pass = 0; pass < params.passes; ++pass) {
+    launch(stream, scatter_digit<Io>, rows * params.tiles_per_row, kThreads, sizeof(Tile<Io>), io,
+           params, pass);
+  }
+}
+
 }  // namespace radix
 
 template <class Io>
 void radix_sort(const Stream& stream, const RadixProblem& problem, const Io& io,
                 const RadixBuffers& buffers) {
-  const radix::Params params{buffers, problem.length,
-                             static_cast<uint32_t>(problem.tiles_per_row()), problem.passes(),
-                             problem.digit_bits()};
-  clear(stream, buffers.summaries,
-        static_cast<char*>(buffers.keys) - reinterpret_cast<char*>(buffers.summaries));
-  const int64_t block_keys = problem.histogram_keys(stream.target.multiprocessors);
-  const int64_t blocks_per_row = ceil_div(problem.length, block_keys);
-  launch(stream, radix::count_digits<Io>, problem.rows * blocks_per_row, radix::kThreads, 0, io,
-         params, blocks_per_row, block_keys);
-  for (int pass = 0; pass < params.passes; ++pass) {
-    launch(stream, radix::scatter_digit<Io>, problem.rows * params.tiles_per_row, radix::kThreads,
-           sizeof(radix::Tile<Io>), io, params, pass);
-  }
+  radix::scatter(stream, problem.rows, io, radix::count(stream, problem, io, buffers));
 }
 
 }  // namespace baracuda::gpu

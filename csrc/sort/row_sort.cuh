@@ -190,8 +190,10 @@ struct RowSort {
       bool disorder = with_right;
 #pragma unroll
       for (int i = 0; i < kLast; ++i) disorder |= misplaced(values[i], values[i + 1]);
-      if (!__syncthreads_or(disorder)) return true;
-      if (round == SortTuning::kRepairRounds) return false;
+      const int disordered = __syncthreads_count(disorder);
+      if (disordered == 0) return true;
+      // Each round must leave fewer threads with work, or sorting by digits will be quicker.
+      if (disordered << round > blockDim.x * SortTuning::kRepairPatience) return false;
       if (with_left) values[0] = left.last, positions[0] = left.last_position;
       if (with_right) values[kLast] = right.first, positions[kLast] = right.first_position;
       pass(1);
