@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cmath>
+#include <initializer_list>
 #include <limits>
 
 #include "common/dtype.h"
@@ -73,6 +74,26 @@ struct Extremum {
   BARACUDA_INLINE A value(State state) const { return mirror(state.score); }
 };
 
+// exp(x) for x <= 0 or NaN. On the CPU, a call to the library would keep loops from using vectors.
+BARACUDA_INLINE double exponential(double x) { return std::exp(x); }
+BARACUDA_INLINE float exponential(float x) {
+#ifdef __CUDA_ARCH__
+  return std::exp(x);
+#else
+  // x = n ln 2 + r. Adding kRounder leaves the integer n in the low bits.
+  constexpr float kRounder = 0x1.8p23f, kUnderflow = -104;
+  const float shifted = x * 1.44269504f + kRounder, n = shifted - kRounder;
+  const float r = x - n * 0.693359375f + n * 2.12194440e-4f;
+  float series = 1.f / 5040;
+  for (const float term : {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f}) {
+    series = series * r + term;
+  }
+  // 2^n in two factors, since it may be subnormal.
+  const float scale = bit_cast<float>((bit_cast<uint32_t>(shifted) + 127 + 64) << 23);
+  return x < kUnderflow ? 0 : series * scale * 0x1p-64f;
+#endif
+}
+
 // The maximum and the sum of exp(value - maximum), in one pass.
 template <class A>
 struct SoftmaxScale {
@@ -84,9 +105,11 @@ struct SoftmaxScale {
   BARACUDA_INLINE State lift(A value, int64_t) const { return {value, 1}; }
   BARACUDA_INLINE State combine(State a, State b) const {
     const bool rises = b.maximum > a.maximum;
-    const State high = rises ? b : a, low = rises ? a : b;
+    // Field by field, which CPU compilers can vectorise.
+    const State high{rises ? b.maximum : a.maximum, rises ? b.sum : a.sum};
+    const State low{rises ? a.maximum : b.maximum, rises ? a.sum : b.sum};
     // Equal infinities have no difference.
-    const A scale = a.maximum == b.maximum ? A{1} : std::exp(low.maximum - high.maximum);
+    const A scale = a.maximum == b.maximum ? A{1} : exponential(low.maximum - high.maximum);
     return {high.maximum, high.sum + low.sum * scale};
   }
   BARACUDA_INLINE State neutral() const { return {-std::numeric_limits<A>::infinity(), 0}; }
@@ -94,7 +117,7 @@ struct SoftmaxScale {
   // 0 in a segment that is all -inf; NaN in one that holds NaN or +inf, as torch.softmax gives.
   BARACUDA_INLINE A normalise(A value, State state) const {
     if (state.maximum == -std::numeric_limits<A>::infinity()) return 0 * state.sum;
-    return std::exp(value - state.maximum) / (state.sum + (state.maximum - state.maximum));
+    return exponential(value - state.maximum) / (state.sum + (state.maximum - state.maximum));
   }
 };
 
