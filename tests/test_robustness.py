@@ -313,3 +313,13 @@ def test_a_thousand_deterministic_repeats_beside_a_busy_stream(cuda, sizes):
         differs |= torch.stack([(a != b).any() for a, b in zip(workload(*arguments), expected)])
     torch.cuda.synchronize()
     assert differs.tolist() == [False] * len(expected)
+
+
+def test_a_long_row_that_is_no_permutation_leaves_the_others_alone(device):
+    length = 500_001
+    indices = torch.stack([torch.randperm(length) for _ in range(3)]).to(device)
+    indices[1] = length - 1  # overfills the row's last bucket
+    indices[1, ::5] = -1
+    grad = torch.randn(3, length, device=device)
+    out = bt.msort_backward(grad, indices)
+    assert torch.equal(out[::2].gather(1, indices[::2]), grad[::2])

@@ -117,11 +117,20 @@ def test_16_bit_sums_are_wide_inside(device, dtype, width):
 def test_every_16_bit_value_converts_and_rounds_to_nearest_even(device, dtype):
     every = torch.arange(-(2**15), 2**15).to(torch.int16).view(dtype)
     pairs = torch.stack([every, every.roll(1)])
-    expected = pairs.float().sum(0, keepdim=True).double()
     both = torch.zeros(2, dtype=torch.int64, device=device)
-    assert_rounds_to(bt.segment_sum(pairs.to(device), both, 1), expected, "wide")
     ids = torch.arange(2**16, device=device).repeat(2)
-    assert_rounds_to(bt.segment_sum(pairs.flatten().to(device), ids, 2**16), expected[0], "narrow")
+
+    def check(pairs, deterministic):
+        expected = pairs.float().sum(0, keepdim=True).double()
+        wide = bt.segment_sum(pairs.to(device), both, 1, deterministic=deterministic)
+        assert_rounds_to(wide, expected, "wide")
+        narrow = bt.segment_sum(pairs.flatten().to(device), ids, 2**16, deterministic=deterministic)
+        assert_rounds_to(narrow, expected[0], "narrow")
+
+    check(pairs, deterministic=True)
+    # The GPU's float32 atomics flush subnormal numbers, as the reference page says.
+    subnormal = pairs.float().abs() < torch.finfo(torch.float32).tiny
+    check(pairs.masked_fill(subnormal & (device == "cuda"), 0), deterministic=False)
 
 
 @both_modes
@@ -272,3 +281,10 @@ def test_segments_do_not_see_later_changes_to_the_ids(device):
     grouped = bt.Segments.from_ids(ids, 10)
     ids.zero_()
     assert_rounds_to(bt.segment_sum(data, grouped), expected)
+
+
+def test_a_transposed_view_of_many_short_rows_sums_to_the_bits_of_its_copy(device):
+    view = torch.randn(4, 5 * 2**20, device=device).t()
+    ids = torch.randint(1000, (len(view),), device=device)
+    sums = [bt.segment_sum(x, ids, 1000, deterministic=True) for x in (view, view.contiguous())]
+    assert torch.equal(*sums)

@@ -84,7 +84,7 @@ def test_sort_along_a_middle_dim(device, dtype, shape):
 
 @pytest.mark.parametrize("descending", [False, True])
 def test_long_64_bit_rows_sorted_by_prefix(device, descending):
-    x = torch.randn(32, 2**14 + 5, dtype=F64)
+    x = torch.randn(64, 2**14 + 5, dtype=F64)
     noise = 1e-14 * torch.randn_like(x)
     x[0, :20] = 1 + noise[0, :20]  # a run short enough to repair
     x[1, :33] = 1 + noise[1, :33]  # one too long, so the row is sorted again
@@ -130,10 +130,6 @@ def test_long_permutations_are_undone_through_buckets(device, dtype, rows, lengt
     indices = torch.stack([torch.randperm(length) for _ in range(rows)])
     x = torch.randn(rows, length).to(dtype).to(device)
     checks.check_sort_backward(x, indices.to(device), 1)
-    indices[0] = length - 1  # overfills a bucket, which must not spill into the other rows
-    indices[0, ::5] = -1
-    out = bt.msort_backward(x, indices.to(device))
-    assert_same_bits(out.cpu()[1:].gather(1, indices[1:]), x.cpu()[1:])
 
 
 @pytest.mark.parametrize(

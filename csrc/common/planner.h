@@ -8,10 +8,6 @@
 
 namespace baracuda {
 
-inline int64_t tune(const char* n, int64_t d) {
-  const char* v = getenv(n);
-  return v ? atoll(v) : d;
-}  // TUNE
 enum class Variant {
   kThreaded,
   kNetwork,

@@ -253,8 +253,7 @@ void launch_accumulate(const Stream& stream, const SegmentProblem& p, const Segm
   if constexpr (kWidth > 1) {
     const OffsetMap& columns = args.source.column_offsets;
     const bool readable = !ragged || (columns.rank == 1 && columns.strides[0] == 1);
-    if (!stream.target.vector_atomics || !readable || !table.has_vectors_of(kWidth) ||
-        (ragged && !tune("VEC", 1))) {
+    if (!stream.target.vector_atomics || !readable || !table.has_vectors_of(kWidth)) {
       return launch_accumulate<T, Cells, 1>(stream, p, args, table, counts, cells);
     }
   }

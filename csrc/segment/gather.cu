@@ -163,7 +163,7 @@ void launch_widest(const Stream& stream, const Params& params, const Matrix& sou
   }
   const SegmentProblem& p = params.problem;
   if (p.rows == 0) return;
-  const RowBlock block(p.columns / kWidth, p.rows_adjacent, SegmentTuning::kRowBlockThreads);
+  const RowBlock block(p, p.columns / kWidth, SegmentTuning::kRowBlockThreads);
   const int chunk_rows = gather_chunk_rows(p, stream.target, block, kBatchRows<Reader<T, kWidth>>);
   const int64_t chunks = ceil_div(p.rows, chunk_rows);
   launch(stream, gather_rows<Reader<T, kWidth>>, chunks * block.column_blocks, block.threads(), 0,

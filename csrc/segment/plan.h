@@ -26,6 +26,7 @@ struct SegmentTuning {
 
   // The atomic and gather kernels' blocks.
   static constexpr int kRowBlockThreads = 256;
+  static constexpr int kMinRowBlockElements = 1024;
   static constexpr int kSplitRowLanes = 128;  // for rows wider than a block
   static constexpr int kMinGatherBlocksPerMultiprocessor = 32;
   static constexpr int kMaxGatherRounds = 4;
@@ -105,11 +106,17 @@ struct GroupingBuffers {
 // How a block lies over rows of `units` vectors: `rows` rows of `lanes` threads. A thread keeps its
 // column, and threads that are neighbours touch memory that is.
 struct RowBlock {
-  RowBlock(int64_t units, bool rows_adjacent, int wanted_threads) {
-    const bool splits = units > SegmentTuning::kRowBlockThreads;
-    lanes = rows_adjacent ? 1
-            : splits ? round_up(ceil_div(units, ceil_div(units, SegmentTuning::kSplitRowLanes)), 32)
-                     : units;
+  RowBlock(const SegmentProblem& p, int64_t units, int wanted_threads) {
+    using Tuning = SegmentTuning;
+    if (p.rows_adjacent) {
+      // One column, unless its rows are too few to occupy the block.
+      const int columns = Tuning::kMinRowBlockElements >> std::min(ceil_log2(p.rows), 30);
+      lanes = std::clamp<int64_t>(columns, 1, std::min<int64_t>(units, Tuning::kRowBlockThreads));
+    } else if (units > Tuning::kRowBlockThreads) {
+      lanes = round_up(ceil_div(units, ceil_div(units, Tuning::kSplitRowLanes)), 32);
+    } else {
+      lanes = units;
+    }
     column_blocks = ceil_div(units, lanes);
     rows = std::min<int>(ceil_div(wanted_threads, lanes), 1024 / lanes);
     if (rows > 16) rows -= rows % 8;  // so that each step down starts on a sector
@@ -153,7 +160,7 @@ struct AtomicBuffers {
 struct AtomicShape {
   AtomicShape(const SegmentProblem& p, const Target& target, int64_t units, int unit_bytes,
               int batch)
-      : block(units, p.rows_adjacent, SegmentTuning::kRowBlockThreads) {
+      : block(p, units, SegmentTuning::kRowBlockThreads) {
     using Tuning = SegmentTuning;
     const int64_t slot_bytes = block.lanes * unit_bytes, table_bytes = p.segments * slot_bytes;
     const auto spread = [&](int blocks_per_multiprocessor) {
@@ -168,15 +175,14 @@ struct AtomicShape {
     const bool large =
         table_bytes > Tuning::kSmallCacheBytes &&
         table_bytes <= std::min<int64_t>(Tuning::kLargeCacheBytes, target.shared_bytes) &&
+        p.rows >= rows_to_repay &&
         p.rows * block.column_blocks >= rows_to_repay * target.multiprocessors;
     if (large) {
-      block = RowBlock(units, p.rows_adjacent, Tuning::kLargeCacheThreads);
+      block = RowBlock(p, units, Tuning::kLargeCacheThreads);
       spread(block.column_blocks > 1 ? 4 : 1);
       copies = 1;
     } else {
-      spread(table_bytes <= Tuning::kSmallCacheBytes
-                 ? 4
-                 : tune("BLOCKS", Tuning::kAtomicBlocksPerMultiprocessor));
+      spread(table_bytes <= Tuning::kSmallCacheBytes ? 4 : Tuning::kAtomicBlocksPerMultiprocessor);
       copies = std::min<int64_t>({Tuning::kSmallCacheBytes / table_bytes, Tuning::kMaxCacheCopies,
                                   chunk_rows / rows_to_repay});
     }
@@ -234,9 +240,9 @@ inline SegmentProblem first_round(const SegmentProblem& p, const Target& target)
   const int64_t row_bytes = p.columns * size_of(p.dtype);
   const bool adds =
       (p.op == SegmentOp::kAdd || p.op == SegmentOp::kSum) && (!is_half(p.dtype) || p.widens);
-  const int64_t rounds = p.rows * row_bytes / tune("RB", target.l2_bytes / 2);
+  const int64_t rounds = p.rows * row_bytes / (target.l2_bytes / 2);
   SegmentProblem round = p;
-  if (adds && !p.has_grouping && !p.rows_adjacent &&
+  if (adds && !p.has_grouping && !p.along_last_dim &&
       row_bytes <= SegmentTuning::kMaxRowBytesInRounds && rounds >= SegmentTuning::kMinRounds &&
       p.rows / rounds >= 2 * p.segments) {
     round.rows = ceil_div(p.rows, rounds);
@@ -341,7 +347,7 @@ inline Candidates plan_gather(const SegmentProblem& p, const Target& target) {
   const bool grouped = !p.rows_adjacent && row_bytes >= Tuning::kMinGroupedGatherRowBytes &&
                        row_bytes % 32 == 0 && p.segments * row_bytes > target.l2_bytes * 3 / 4 &&
                        p.rows >= Tuning::kMinGroupedGatherReuse * p.segments;
-  if (tune("GG", grouped)) return {plan(Variant::kGrouped), plan(Variant::kDirect)};
+  if (grouped) return {plan(Variant::kGrouped), plan(Variant::kDirect)};
   return {plan(Variant::kDirect), plan(Variant::kGrouped)};
 }
 
@@ -361,8 +367,8 @@ inline Candidates plan_segments(const SegmentProblem& p, const Target& target) {
   // Integer sums and extrema do not depend on the order of the atomics.
   const Plan atomic{Variant::kAtomic, bytes_for<AtomicBuffers>(p),
                     !is_float(p.dtype) || is_extremum(p.op)};
-  return tune("ATOMIC", atomic_cost(p, target) < grouped_cost(p)) ? Candidates{atomic, grouped}
-                                                                  : Candidates{grouped, atomic};
+  return atomic_cost(p, target) < grouped_cost(p) ? Candidates{atomic, grouped}
+                                                  : Candidates{grouped, atomic};
 }
 
 }  // namespace baracuda

@@ -12,6 +12,7 @@ struct TableSink {
   Matrix table;
 
   __device__ int64_t column(int64_t c) const { return table.column_offsets(c); }
+  template <int kWidth>
   __device__ void prepare(int64_t, int64_t) const {}
 
   template <class T>
@@ -33,13 +34,19 @@ struct SumSink : TableSink {
   SumSink(const SegmentProblem& p, const SegmentArgs& args)
       : TableSink{args.out}, op(p.op), widens(p.widens), alpha(args.alpha.as<A>()) {}
 
+  // A lone element is added by an atomic, only so that the thread need not wait for the old value.
+  // No other thread of the launch touches it, so the result is that of a plain addition.
+  template <class Out, int kWidth>
+  static constexpr bool kAddsBlind = kWidth == 1 && std::is_floating_point_v<Out>;
+
   Sum<A> reducer;
   SegmentOp op;
   bool widens;
   A alpha;
 
+  template <int kWidth>
   __device__ void prepare(int64_t column, int64_t id) const {
-    if (op != SegmentOp::kAdd) return;
+    if (op != SegmentOp::kAdd || kAddsBlind<T, kWidth>) return;
     prefetch(kIsHalf<T> && widens ? static_cast<void*>(at<A>(column, id)) : at<T>(column, id));
   }
 
@@ -58,9 +65,26 @@ struct SumSink : TableSink {
  private:
   template <class Out, int kWidth>
   __device__ void add_to(Out* first, const Vector<A, kWidth>& sums) const {
+    if constexpr (kAddsBlind<Out, kWidth>) {
+      // The atomic flushes subnormal numbers, which vanish anyway beside a term this large.
+      if (const A term = scaled(sums[0]); fabs(term) >= A{0x1p-100}) {
+        atomicAdd(first, term);
+        return;
+      }
+    }
     const Vector<Out, kWidth> old = vector_at<kWidth>(first);
-    write<kWidth>(first,
-                  [&](int i) { return add(static_cast<A>(old[i]), multiply(alpha, sums[i])); });
+    write<kWidth>(first, [&](int i) { return add(static_cast<A>(old[i]), scaled(sums[i])); });
+  }
+
+  // Rounded on its own and never fused into the addition, so that every path gives the same bits.
+  __device__ A scaled(A sum) const {
+    if constexpr (std::is_same_v<A, float>) {
+      return __fmul_rn(alpha, sum);
+    } else if constexpr (std::is_same_v<A, double>) {
+      return __dmul_rn(alpha, sum);
+    } else {
+      return multiply(alpha, sum);
+    }
   }
 };
 
@@ -77,7 +101,8 @@ struct ProductSink : TableSink {
 
 template <class T, class Position>
 struct ExtremumSink : TableSink {
-  Extremum<Accumulator<T>, Position> reducer;
+  // A narrower row beside a 64-bit value would only leave padding in the state.
+  Extremum<Accumulator<T>, std::conditional_t<sizeof(T) == 8, uint64_t, Position>> reducer;
   int64_t* positions;
 
   template <class State, int kWidth>

@@ -1,5 +1,5 @@
 // The tiled reduction. The grouped rows are cut into equal tiles, whatever the segments, so skew
-// costs nothing; there are no atomics, so every run gives the same bits.
+// costs nothing; the order of every sum is fixed, so every run gives the same bits.
 //
 // A thread owns a few columns of one tile and walks down it. A run of one id that lies inside the
 // tile is finished at once. Each border between two tiles has a carry slot on either side, for a
@@ -100,7 +100,8 @@ __global__ __launch_bounds__(kBlockThreads, kWidth > 1 || !kFirst ? 2 : 3) void 
       next = load_batch<kBatch>(ahead + base + kBatch, length - base - kBatch);
 #pragma unroll
     for (int j = 0; j < kBatch; ++j) {
-      if (id[j] != (j ? id[j - 1] : current) && id[j] < segments) sink.prepare(out, id[j]);
+      if (id[j] != (j ? id[j - 1] : current) && id[j] < segments)
+        sink.template prepare<kWidth>(out, id[j]);
     }
 #pragma unroll
     for (int j = 0; j < kBatch; ++j) {

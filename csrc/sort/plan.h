@@ -19,7 +19,7 @@ struct SortTuning {
 
   static constexpr int kRadixDigitBits = 8;
   // 64-bit keys are sorted by a prefix, once the passes saved outweigh the launches added.
-  static constexpr int64_t kMinPrefixElements = 1 << 19;
+  static constexpr int64_t kMinPrefixElements = 1 << 20;
   static constexpr int kPrefixExtraBits = 14;
   static constexpr int kPrefixSample = 2048;
   static constexpr int kPrefixRepairItems = 8;
@@ -91,7 +91,7 @@ inline RadixProblem radix_problem(const SortProblem& p) {
 
 inline bool sorts_by_prefix(const RadixProblem& p) {
   return p.key_size == 8 && p.length >= SortTuning::kPrefixSample &&
-         p.rows * p.length >= tune("PREFIX", SortTuning::kMinPrefixElements);
+         p.rows * p.length >= SortTuning::kMinPrefixElements;
 }
 
 struct PrefixRow {
@@ -200,8 +200,7 @@ inline Candidates plan_put(const MoveProblem& p, const Target& target) {
   Candidates plans;
   if (staged.fits && !few_long_rows) {
     plans.add({Variant::kStaged});
-  } else if (BucketShape(p, target).fits &&
-             p.elements() >= tune("BUCKET", SortTuning::kMinBucketedElements)) {
+  } else if (BucketShape(p, target).fits && p.elements() >= SortTuning::kMinBucketedElements) {
     plans.add({Variant::kBucketed, bytes_for<BucketBuffers>(p, target)});
   }
   plans.add({Variant::kDirect});
