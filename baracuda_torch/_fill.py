@@ -10,7 +10,7 @@ from torch.autograd import Function
 
 from ._autograd import Call, bind, require
 from ._native import kernel, ops
-from ._operator import Number, define, fake, is_bool, split_scalar, vmap_rule
+from ._operator import Number, checked_size, define, fake, is_bool, split_scalar, vmap_rule
 
 _fill_op = kernel("_fill_")
 _full_op = kernel("_full")
@@ -52,6 +52,7 @@ def full(
     if torch.compiler.is_compiling():
         # Operators do not see the default device, but a factory function does.
         return ops.full(size, value, dtype=dtype, device=torch.empty(0, device=device).device)
+    size = [checked_size("full", "each size", length) for length in size]
     return _new_full(_full, size, value, dtype=dtype, device=device)
 
 

@@ -38,8 +38,7 @@ def check_ids(ids: Tensor, size: int) -> None:
         >>> check_ids(torch.tensor([0, 2, 1]), 3)
     """
     check_id_dtype("check_ids", ids)
-    if size < 0:
-        raise invalid("check_ids", "size must not be negative", size)
+    size = checked_size("check_ids", "size", size)
     largest = min(size - 1, torch.iinfo(ids.dtype).max)  # A larger bound would wrap around.
     skipped = ((ids < 0) | (ids > largest)).flatten()
     if skipped.any():

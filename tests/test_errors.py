@@ -94,6 +94,9 @@ def test_index_add_dtypes_and_alpha(name, zeros, ids):
     for alpha in 0.5, 2**31, math.inf, math.nan:
         with refused(name, "alpha", alpha):
             function(dst, 0, ids, ids.int() + 1, alpha=alpha)
+    for dtype in torch.float16, torch.float32:
+        with refused(name, "alpha must be one that float32", -1e39):
+            function(zeros(3, dtype=dtype), 0, ids, zeros(4, dtype=dtype), alpha=-1e39)
     with refused(name, "alpha", "complex"):
         function(zeros(3), 0, ids, zeros(4), alpha=1j)
     assert not dst.any()
@@ -182,6 +185,9 @@ def test_check_ids(device):
         bt.check_ids(ids, 3)
     with pytest.raises(bt.InvalidProblemError, match="-1 at position 3"):
         bt.check_ids(ids, 2**40)
+    for rule, size in ("negative", -1), ("integer", 2.5):
+        with refused("check_ids", rule, size):
+            bt.check_ids(ids, size)
 
 
 def test_trace(zeros):
@@ -232,8 +238,11 @@ def test_fill_and_full(device, zeros):
         bt.fill_(zeros(3, dtype=torch.complex64), 1)
     with refused("fill_", "value", "complex"):
         bt.fill_(zeros(3), 2j)
+    for rule, length in ("negative", -1), ("over 2**63", 2**64), ("integer", 2.5):
+        with refused("full", rule, length):
+            bt.full((2, length), 1.0, device=device)
     with refused("full", "negative", "[2, -1]"):
-        bt.full((2, -1), 1.0, device=device)
+        torch.ops.baracuda.full((2, -1), 1.0, device=device)
 
 
 def test_mixed_devices(cuda):

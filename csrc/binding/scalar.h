@@ -1,6 +1,7 @@
 // A Python number. The stable ABI has no Scalar, so an integer travels beside a double.
 #pragma once
 
+#include <cfloat>
 #include <cmath>
 #include <cstdlib>
 #include <optional>
@@ -28,6 +29,15 @@ struct Scalar {
       return static_cast<int64_t>(real);
     }
     return std::nullopt;
+  }
+
+  // Whether the value is finite, yet beyond the range of the float `dtype`.
+  bool overflows(DType dtype) const {
+    const double largest = dtype == DType::kFloat16    ? 65504.0
+                           : dtype == DType::kBFloat16 ? 0x1.fep127
+                           : dtype == DType::kFloat32  ? FLT_MAX
+                                                       : DBL_MAX;
+    return std::isfinite(real) && std::abs(real) > largest;
   }
 };
 

@@ -1,6 +1,5 @@
 // fill_ and full.
 #include <algorithm>
-#include <cfloat>
 
 #include "binding/plan_call.h"
 #include "binding/scalar.h"
@@ -9,19 +8,12 @@
 namespace baracuda {
 namespace {
 
-double largest_finite(DType dtype) {
-  return dtype == DType::kFloat16    ? 65504.0
-         : dtype == DType::kBFloat16 ? 0x1.fep127
-         : dtype == DType::kFloat32  ? FLT_MAX
-                                     : DBL_MAX;
-}
-
 // The element that torch.full would store.
 uint64_t element_bits(const char* op, const Scalar& value, DType dtype) {
   if (dtype == DType::kBool) return value.real != 0;
   if (!is_float(dtype)) {
     if (const auto integer = value.integer_in(dtype)) return *integer;
-  } else if (!std::isfinite(value.real) || std::abs(value.real) <= largest_finite(dtype)) {
+  } else if (!value.overflows(dtype)) {
     if (dtype == DType::kFloat64) return bit_cast<uint64_t>(value.real);
     const float single = value.exact ? static_cast<float>(*value.exact) : value.real;
     if (dtype == DType::kFloat32) return bit_cast<uint32_t>(single);

@@ -7,7 +7,12 @@ namespace baracuda {
 namespace {
 
 Alpha checked_alpha(const Call& call, const Scalar& alpha, DType dtype) {
-  if (is_float(dtype)) return {alpha.real, 0};
+  if (is_float(dtype)) {
+    const DType wide = accumulator_of(dtype);
+    if (alpha.overflows(wide))
+      fail(call.op, "alpha must be one that ", name_of(wide), " can hold, got ", alpha);
+    return {alpha.real, 0};
+  }
   const std::optional<int64_t> integer = alpha.integer_in(dtype);
   if (!integer || alpha.real != std::trunc(alpha.real)) {
     fail(call.op, "alpha must be a whole number that ", name_of(dtype), " can hold, got ", alpha);
