@@ -58,16 +58,11 @@ class SegmentProblem:
 
     def add(self, deterministic: bool = False, deterministic_peers: bool = False) -> Race:
         dst, ids, data = self.table.clone(), self.ids, self.data
-
-        def check(out: Tensor) -> None:
-            total, magnitude = self._sums
-            require_close(out, total + self.table, magnitude + self.table.abs(), self.dtype)
-
         rivals = self._add_peers
         if deterministic_peers:
             rivals = _deterministic(ADDS[:2], self.table.clone(), ids, data)
         ours = partial(bt.index_add_, dst, 0, ids, data, deterministic=deterministic)
-        return self._race(ours, check, rivals, 2 * self._used_table_bytes)
+        return self._race(ours, self._check_add, rivals, 2 * self._used_table_bytes)
 
     def sum(self) -> Race:
         ours = partial(bt.segment_sum, *self._arguments)
@@ -92,12 +87,8 @@ class SegmentProblem:
         return self._race(ours, self._check_max, rivals, self.table.nbytes + positions_bytes)
 
     def select(self) -> Race:
-        return self._race(
-            partial(bt.index_select, self.table, 0, self.ids),
-            lambda out: require_equal(out, self.table[self.ids]),
-            self._gather_peers,
-            self._used_table_bytes,
-        )
+        ours = partial(bt.index_select, self.table, 0, self.ids)
+        return self._race(ours, self._check_select, self._gather_peers, self._used_table_bytes)
 
     def mean_backward(self, against_gather: bool = False) -> Race:
         """`against_gather` races it against a bare gather, which neither counts nor divides."""
@@ -206,6 +197,13 @@ class SegmentProblem:
         """Terms of one sign drift as the root of their count, and exp adds an error of its own."""
         return 2 + self._divisors.sqrt()[self.ids] / 4
 
+    def _check_add(self, out: Tensor) -> None:
+        total, magnitude = self._sums
+        require_close(out, total + self.table, magnitude + self.table.abs(), self.dtype)
+
+    def _check_select(self, out: Tensor) -> None:
+        require_equal(out, self.table[self.ids])
+
     def _check_sum(self, out: Tensor) -> None:
         require_close(out, *self._sums, self.dtype)
 
@@ -225,6 +223,32 @@ class SegmentProblem:
         best, row = values[self.ids], torch.arange(self.rows, device=self.device)
         later = peers.along_rows(row, values) >= positions[self.ids]
         require((self.data < best) | ((self.data == best) & later), "the first largest row")
+
+
+class LastDimProblem(SegmentProblem):
+    """The same numbers stored as [width, rows], with the ids along the last dim."""
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}, transposed"
+
+    def add(self) -> Race:
+        table, data = self.table.T.contiguous(), self.data.T.contiguous()
+        dst, spare = table.clone(), table.clone()
+        rivals = [
+            Peer("index_add_", partial(spare.index_add_, 1, self.ids, data)),
+            Peer("scatter_add_", partial(spare.scatter_add_, 1, self.ids.expand_as(data), data)),
+        ]
+        ours = partial(bt.index_add_, dst, 1, self.ids, data)
+        return self._race(ours, lambda out: self._check_add(out.T), rivals, 2 * dst.nbytes)
+
+    def select(self) -> Race:
+        table = self.table.T.contiguous()
+        rivals = [
+            Peer("index_select", partial(table.index_select, 1, self.ids)),
+            Peer("subscript", lambda: table[:, self.ids]),
+        ]
+        ours = partial(bt.index_select, table, 1, self.ids)
+        return self._race(ours, lambda out: self._check_select(out.T), rivals, table.nbytes)
 
 
 def _eager(recipes: Sequence[Recipe], *args: Any) -> list[Peer]:

@@ -33,6 +33,7 @@ SERIES = {
     "width": ("Segment operators, by row width", "row width"),
     "count": ("Segment operators, by number of segments", "segments"),
     "ids": ("Segment operators, by distribution of ids", "row width"),
+    "last": ("Ids along the last dim", "ids"),
     "sparse": ("Few rows and a large table", "rows"),
 }
 COLOURS = colormaps["tab10"].colors

@@ -15,7 +15,7 @@ import torch
 from torch import bfloat16, float16, float32, float64
 
 from . import runner
-from .bench_segment import SegmentProblem
+from .bench_segment import LastDimProblem, SegmentProblem
 from .bench_sort import SortProblem
 from .inputs import KEYS, dtype_name
 from .race import Entry, Peer, Race, Result, Target, faster
@@ -39,6 +39,7 @@ ROWS_PER_SEGMENT = 20
 SORT = {"sort": SortProblem.forward}
 SORT_BOTH_WAYS = {**SORT, "sort-bw": SortProblem.backward}
 INDEXING = {"add": SegmentProblem.add, "select": SegmentProblem.select}
+LAST_DIM = {"add": LastDimProblem.add, "select": LastDimProblem.select}
 SEGMENT = {
     **INDEXING,
     "mean": SegmentProblem.mean,
@@ -115,6 +116,9 @@ def _segment_points() -> Iterator[Point]:
             for width in widths:
                 problem = replace(_of_width(width, min(2**22 * width, 2**26), dtype), spread=spread)
                 yield "ids", f"{dtype_name(dtype)}, {spread}", width, problem, SEGMENT
+    for rows, per_segment in product((4, 8, 33, 128, 1024, 2**14, 2**18, 2**22), (2, 20)):
+        problem = LastDimProblem(rows, 2**25 // rows, max(rows // per_segment, 1))
+        yield "last", f"{per_segment} ids a segment", rows, problem, LAST_DIM
     for width, rows in product((16, 1024), (64, 1024, 16384, 131072)):
         yield (
             "sparse",
