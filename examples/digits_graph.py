@@ -53,16 +53,22 @@ class GraphNetwork(nn.Module):
         return self.classify(h)
 
 
-def lovasz_softmax(logits: Tensor, labels: Tensor) -> Tensor:
-    """A convex stand-in for 1 - intersection over union, averaged over the classes."""
-    member = labels[:, None] == torch.arange(CLASSES, device=labels.device)
-    errors, order = bt.msort((member.float() - logits.softmax(1)).abs(), dim=0, descending=True)
+def lovasz_softmax(logits: Tensor, member: Tensor) -> Tensor:
+    """A convex stand-in for 1 - intersection over union, averaged over the classes.
+
+    member[c, n] is 1 if node n is of class c, and otherwise 0.
+    """
+    errors, order = bt.msort((member - logits.T.softmax(0)).abs(), descending=True)
     # An error weighs what it adds to the class's Jaccard loss, given that all larger ones are made.
-    member = member.gather(0, order)
-    size = member.sum(0)
-    jaccard = 1 - (size - member.cumsum(0)) / (size + (~member).cumsum(0))
-    weights = jaccard.diff(dim=0, prepend=torch.zeros_like(jaccard[:1]))
-    return (errors * weights).sum(0).mean()
+    member = member.gather(1, order)
+    other = 1 - member
+    misses, false_alarms = member.cumsum(1), other.cumsum(1)
+
+    def jaccard_loss(misses: Tensor, false_alarms: Tensor) -> Tensor:
+        return (misses + false_alarms) / (member.sum(1, keepdim=True) + false_alarms).clamp(min=1)
+
+    before = jaccard_loss(misses - member, false_alarms - other)
+    return (errors * (jaccard_loss(misses, false_alarms) - before)).sum(1).mean()
 
 
 def digest(model: nn.Module) -> str:
@@ -89,6 +95,7 @@ def main() -> None:
     images = torch.tensor(pixels / 16, dtype=torch.float32, device=device)
     labels = torch.tensor(digits, device=device)
     labelled, held_out = torch.randperm(len(images)).to(device).tensor_split([len(images) // 5])
+    member = nn.functional.one_hot(labels[labelled], CLASSES).T.contiguous().float()
     graph = nearest_neighbour_graph(images)
     images = images - images.mean(0)
     print(
@@ -100,7 +107,7 @@ def main() -> None:
 
     def compute_loss() -> Tensor:
         logits = bt.index_select(model(images, graph), 0, labelled)
-        return lovasz_softmax(logits, labels[labelled])
+        return lovasz_softmax(logits, member)
 
     if options.compile:
         print("compiling", flush=True)
