@@ -122,6 +122,8 @@ def large(device, dtype):
     yield Case((70_000, 3, 2), 2, "uniform", dim=1)
     yield Case((33, 70_001), 5, "zipf")
     yield Case((24, 70_001), 900, "zipf", dim=1)
+    for columns, rows in (70_001, 5), (9, 2048), (9, 2049):
+        yield Case((columns, rows), 1 + rows // 2, "some skipped", dim=1)
 
 
 def _plans(shape, segments, dtype):

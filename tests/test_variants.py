@@ -169,7 +169,8 @@ SEGMENT_CASES = [
     (BF16, (1500, 8), 0, 2000, "some skipped"),
     (F16, (300, 130), 0, 1, "all equal"),
     (F64, (4500, 2), 0, 60, "sorted"),
-    (F32, (5, 1300), 1, 17, "uniform"),  # rows that are neighbours in memory
+    (F32, (3, 2049), 1, 17, "uniform"),  # rows that are neighbours in memory
+    (F32, (19, 33), 1, 7, "some skipped"),  # the same, in short columns
     (BF16, (3, 200, 8), 1, 9, "all skipped"),
     (torch.int32, (600, 4), 0, 7, "zipf"),
     (torch.int64, (600, 5), 0, 900, "some skipped"),

@@ -107,11 +107,9 @@ __device__ __forceinline__ bool merge_runs(uint32_t id, Unit<Cells, kWidth>& uni
   return lane + lanes >= 32 || starters >> (lane + lanes) & 1;
 }
 
-// Whether the block's first ids repeat often enough for merging and caching to pay.
-__device__ __forceinline__ bool ids_repeat(const Params& p, int64_t begin, int64_t end,
-                                           uint32_t* seen) {
+// Whether the threads' ids repeat often enough for merging and caching to pay.
+__device__ __forceinline__ bool ids_repeat(const Params& p, int64_t id, uint32_t* seen) {
   const int size = p.shape.shared_bytes / sizeof(uint32_t);
-  const int64_t id = begin + threadIdx.x < end ? p.ids[begin + threadIdx.x] : -1;
   for (int i = threadIdx.x; i < size; i += blockDim.x) seen[i] = kNoId;
   __syncthreads();
   const bool repeats =
@@ -135,13 +133,16 @@ __global__ __launch_bounds__(SegmentTuning::kLargeCacheThreads) void accumulate(
   extern __shared__ uint4 shared[];
   Cell* const cache = reinterpret_cast<Cell*>(shared);  // [item of the vector][slot][lane]
   uint32_t* const owners = reinterpret_cast<uint32_t*>(cache + kWidth * plane);
-  const bool caches =
-      copies > 0 || (slots > 0 && ids_repeat(p, begin, end, reinterpret_cast<uint32_t*>(shared)));
-  if (caches) {
+  const auto open_cache = [&] {
+    const int64_t id = begin + threadIdx.x < end ? p.ids[begin + threadIdx.x] : -1;
+    if (copies == 0 && (slots == 0 || !ids_repeat(p, id, reinterpret_cast<uint32_t*>(shared))))
+      return false;
     for (int i = threadIdx.x; i < kWidth * plane; i += blockDim.x) cache[i] = 0;
     for (int i = threadIdx.x; i < slots && copies == 0; i += blockDim.x) owners[i] = kNoId;
     __syncthreads();
-  }
+    return true;
+  };
+  bool caches = false;
 
   const int64_t column = place.unit * kWidth;
   // The thread's first `data_items` cells take data, and the next one may count.
@@ -187,6 +188,8 @@ __global__ __launch_bounds__(SegmentTuning::kLargeCacheThreads) void accumulate(
 #pragma unroll
       for (int k = 0; k < kBatch; ++k) ids[k] = in_range(raw[k], segments) ? raw[k] : kNoId;
     });
+    // Only now, so that the first loads do not wait for it.
+    if (base == begin) caches = open_cache();
     const auto unit_of = [&](int k) {
       return Unit<Cells, kWidth>::of([&](int i) {
         return i < data_items ? cells.lift(values[k][i], first + k * block_rows)
@@ -245,10 +248,39 @@ __global__ __launch_bounds__(SegmentTuning::kLargeCacheThreads) void accumulate(
   }
 }
 
+// A short column has too few rows to repay a cache.
+template <class T, class Cells>
+__global__ void accumulate_short_columns(SegmentProblem p, const __grid_constant__ SegmentArgs args,
+                                         const __grid_constant__ Matrix table, bool counts,
+                                         Cells cells) {
+  using Cell = typename Cells::Cell;
+  const ShortColumnPlace place(p.rows, p.columns + counts);
+  const int64_t id = args.ids[place.row];
+  if (!in_range(id, p.segments)) return;
+  Vector<T, 1> values[ShortColumnPlace::kColumns] = {};
+#pragma unroll
+  for (int k = 0; k < ShortColumnPlace::kColumns; ++k) {
+    if (place.has(k) && place.column(k) < p.columns)
+      values[k] = load_once(&vector_at<1>(args.source.column<const T>(place.column(k)) +
+                                          place.row * args.source.row_stride));
+  }
+#pragma unroll
+  for (int k = 0; k < ShortColumnPlace::kColumns; ++k) {
+    if (!place.has(k)) return;
+    Cells::update_table(table.column<Cell>(place.column(k)) + id * table.row_stride,
+                        place.column(k) < p.columns ? cells.lift(values[k][0], place.row) : 1);
+  }
+}
+
 template <class T, class Cells, int kWidth = std::is_same_v<typename Cells::Cell, float> ? 4 : 1>
 void launch_accumulate(const Stream& stream, const SegmentProblem& p, const SegmentArgs& args,
                        const Matrix& table, bool counts, const Cells& cells) {
   if (p.rows == 0) return;
+  if (has_short_columns(p)) {
+    return launch_threads(stream, accumulate_short_columns<T, Cells>,
+                          ShortColumnPlace::threads(p.rows, p.columns + counts), p, args, table,
+                          counts, cells);
+  }
   const bool ragged = !args.source.has_vectors_of(kWidth);
   if constexpr (kWidth > 1) {
     const OffsetMap& columns = args.source.column_offsets;

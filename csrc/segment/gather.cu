@@ -150,6 +150,28 @@ __global__ __launch_bounds__(2 * SegmentTuning::kRowBlockThreads,
   }
 }
 
+template <class Reader>
+__global__ void gather_short_columns(const __grid_constant__ Params p,
+                                     const __grid_constant__ Reader reader) {
+  const ShortColumnPlace place(p.problem.rows, p.problem.columns);
+  const int64_t id = p.ids.data ? p.ids[place.row] : place.row;
+  const int64_t row = p.rows.data ? p.rows[place.row] : place.row;
+  if (!in_range(row, p.problem.rows)) return;
+  const bool found = in_range(id, p.problem.segments);
+  Fetched<Reader> fetched[ShortColumnPlace::kColumns] = {};
+#pragma unroll
+  for (int k = 0; k < ShortColumnPlace::kColumns; ++k) {
+    if (found && place.has(k)) fetched[k] = reader.fetch(reader.column(place.column(k)), id, row);
+  }
+#pragma unroll
+  for (int k = 0; k < ShortColumnPlace::kColumns; ++k) {
+    if (!place.has(k)) return;
+    auto* const to =
+        p.out.column<typename Reader::Element>(place.column(k)) + row * p.out.row_stride;
+    store_once(&vector_at<1>(to), found ? reader.finish(fetched[k]) : typename Reader::Result{});
+  }
+}
+
 // Launches the widest Reader<T, width> that `source` and the output allow.
 template <template <class, int> class Reader, class T, int kWidth = kVectorWidth<T>, class... Rest>
 void launch_widest(const Stream& stream, const Params& params, const Matrix& source,
@@ -163,11 +185,18 @@ void launch_widest(const Stream& stream, const Params& params, const Matrix& sou
   }
   const SegmentProblem& p = params.problem;
   if (p.rows == 0) return;
-  const RowBlock block(p, p.columns / kWidth, SegmentTuning::kRowBlockThreads);
+  const Reader<T, kWidth> reader{source, rest...};
+  if constexpr (kWidth == 1) {
+    if (has_short_columns(p)) {
+      return launch_threads(stream, gather_short_columns<Reader<T, 1>>,
+                            ShortColumnPlace::threads(p.rows, p.columns), params, reader);
+    }
+  }
+  const RowBlock block = gather_block(p, stream.target, p.columns / kWidth);
   const int chunk_rows = gather_chunk_rows(p, stream.target, block, kBatchRows<Reader<T, kWidth>>);
   const int64_t chunks = ceil_div(p.rows, chunk_rows);
   launch(stream, gather_rows<Reader<T, kWidth>>, chunks * block.column_blocks, block.threads(), 0,
-         params, Reader<T, kWidth>{source, rest...}, block, chunks, chunk_rows);
+         params, reader, block, chunks, chunk_rows);
 }
 
 // Neighbouring lanes find a segment's start and its end.

@@ -26,10 +26,11 @@ struct SegmentTuning {
 
   // The atomic and gather kernels' blocks.
   static constexpr int kRowBlockThreads = 256;
-  static constexpr int kMinRowBlockElements = 1024;
   static constexpr int kSplitRowLanes = 128;  // for rows wider than a block
   static constexpr int kMinGatherBlocksPerMultiprocessor = 32;
   static constexpr int kMaxGatherRounds = 4;
+  // Where rows are adjacent, a block takes one column, unless columns are as short as this.
+  static constexpr int kMaxShortColumn = 2048;
 
   // Grouping.
   static constexpr int64_t kMaxRankedIds = 4096;  // compared all against all, in one launch
@@ -109,9 +110,7 @@ struct RowBlock {
   RowBlock(const SegmentProblem& p, int64_t units, int wanted_threads) {
     using Tuning = SegmentTuning;
     if (p.rows_adjacent) {
-      // One column, unless its rows are too few to occupy the block.
-      const int columns = Tuning::kMinRowBlockElements >> std::min(ceil_log2(p.rows), 30);
-      lanes = std::clamp<int64_t>(columns, 1, std::min<int64_t>(units, Tuning::kRowBlockThreads));
+      lanes = 1;
     } else if (units > Tuning::kRowBlockThreads) {
       lanes = round_up(ceil_div(units, ceil_div(units, Tuning::kSplitRowLanes)), 32);
     } else {
@@ -126,7 +125,13 @@ struct RowBlock {
 
   int64_t column_blocks;
   int lanes, rows;
+  // Blocks go down the rows first, so that only some columns of a wide table need be in L2 at once.
+  bool across_first = false;
 };
+
+inline bool has_short_columns(const SegmentProblem& p) {
+  return p.rows_adjacent && p.rows <= SegmentTuning::kMaxShortColumn;
+}
 
 // Atomics go straight to the output where they can, and otherwise to a table of cells. A mean's
 // table has one more column, which counts the rows.
@@ -267,6 +272,14 @@ struct GroupedBuffers {
   CarryBuffer carries[2];  // levels alternate between them
   void* softmax_scales;
 };
+
+// With the whole table in L2, blocks may as well write the output in the order that it lies.
+inline RowBlock gather_block(const SegmentProblem& p, const Target& target, int64_t units) {
+  RowBlock block(p, units, SegmentTuning::kRowBlockThreads);
+  block.across_first =
+      !p.rows_adjacent && p.segments * p.columns * size_of(p.dtype) <= target.l2_bytes / 3;
+  return block;
+}
 
 // Several batches a thread repay its set-up, where there are blocks to spare.
 inline int gather_chunk_rows(const SegmentProblem& p, const Target& target, const RowBlock& block,

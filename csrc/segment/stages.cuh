@@ -1,6 +1,7 @@
 // What the segment family's CUDA files call in each other.
 #pragma once
 
+#include "common/launch.cuh"
 #include "segment/plan.h"
 
 namespace baracuda::gpu {
@@ -36,19 +37,41 @@ __device__ inline int64_t first_place(Indices sorted_ids, int64_t rows, int64_t 
   return low;
 }
 
-// A thread's place under a RowBlock, in a grid of `chunks` stretches of rows. Blocks go down the
-// rows first, so that only some columns of a wide table need be in L2 at once.
+// A thread's place under a RowBlock, in a grid of `chunks` stretches of rows.
 struct RowBlockPlace {
   __device__ RowBlockPlace(const RowBlock& block, uint32_t chunks) {
     row = threadIdx.x / block.lanes;
     lane = threadIdx.x - row * block.lanes;
-    chunk = blockIdx.x % chunks;
-    unit = int64_t{blockIdx.x / chunks} * block.lanes + lane;
+    const uint32_t run = block.across_first ? block.column_blocks : chunks;
+    const uint32_t slow = blockIdx.x / run, fast = blockIdx.x - slow * run;
+    chunk = block.across_first ? slow : fast;
+    unit = int64_t{block.across_first ? fast : slow} * block.lanes + lane;
   }
 
   int row, lane;  // within the block
   uint32_t chunk;
   int64_t unit;
+};
+
+// A thread's place among short columns. It keeps one row, and so one id, in up to kColumns columns.
+// Threads that are neighbours touch memory that is, from one column into the next.
+struct ShortColumnPlace {
+  static constexpr int kColumns = 8;
+
+  static int64_t threads(int64_t rows, int64_t columns) {
+    return rows * ceil_div(columns, kColumns);
+  }
+
+  __device__ ShortColumnPlace(int64_t rows, int64_t columns)
+      : first(global_thread() / rows),
+        row(global_thread() - first * rows),
+        step(ceil_div(columns, kColumns)),
+        end(first < step ? columns : 0) {}
+
+  __device__ int64_t column(int k) const { return first + k * step; }
+  __device__ bool has(int k) const { return column(k) < end; }
+
+  int64_t first, row, step, end;
 };
 
 // Counts each segment's rows with atomics.
