@@ -13,6 +13,7 @@ MIN_REPEATS = 3
 MAX_REPEATS = 40
 SLOW_MS = 200.0  # one sample of a call this slow is as good as three
 CALLS_PER_BURST = 100
+HEAD_START_CYCLES = 2_000_000  # for the host, so that the GPU does not wait for it inside a sample
 
 
 class Meter:
@@ -53,6 +54,8 @@ class Meter:
 
     def _event_samples(self, call: Call, repeats: int, calls: int) -> list[float]:
         pairs = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(repeats)]
+        if repeats > 1:
+            torch.cuda._sleep(HEAD_START_CYCLES)
         for start, end in pairs:
             # Reading, unlike writing, leaves no dirty lines for the timed call to write back.
             self._evictor.sum()

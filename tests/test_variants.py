@@ -150,6 +150,15 @@ def test_sums_of_many_short_rows(device, rows, width, segments, kind):
         assert_rounds_to(out, expected)
 
 
+@pytest.mark.parametrize(("columns", "rows", "segments"), [(280_001, 33, 3), (11, 3, 2)])
+def test_many_short_columns(device, columns, rows, segments):
+    data, ids = small_integers((columns, rows), F32), make_ids("some skipped", rows, segments)
+    sums = bt.segment_sum(data.to(device), ids.to(device), segments, dim=1, deterministic=False)
+    assert_rounds_to(sums, reference.segment_sum(data, ids, segments, 1))
+    spread = bt.index_select(sums, 1, ids.to(device))
+    assert_rounds_to(spread, reference.index_select(sums, 1, ids))
+
+
 @pytest.mark.parametrize("shape", [(3, 50, 5), (1, 600, 70), (1, 70001, 1), (1, 50000, 4)], ids=str)
 def test_moves_along_a_middle_dim(device, shape):
     indices = torch.rand(shape).argsort(1).int().to(device)

@@ -32,6 +32,7 @@ struct OffsetMap {
   }
 
   BARACUDA_INLINE int64_t operator()(int64_t index) const {
+    if (rank == 1) return index * strides[0];
     int64_t offset = 0;
     int d = 0;
 #ifdef __CUDA_ARCH__

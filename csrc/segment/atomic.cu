@@ -64,9 +64,6 @@ __device__ __forceinline__ uint32_t slot_of(uint32_t id, int slots) {
   return __umulhi(id * 0x9e3779b1, slots);
 }
 
-template <int kWidth>
-constexpr int kBatchRows = kWidth > 1 ? 4 : 8;  // loads in flight
-
 template <class Cells, int kWidth>
 using Unit = Vector<typename Cells::Cell, kWidth>;
 
@@ -107,9 +104,11 @@ __device__ __forceinline__ bool merge_runs(uint32_t id, Unit<Cells, kWidth>& uni
   return lane + lanes >= 32 || starters >> (lane + lanes) & 1;
 }
 
-// Whether the threads' ids repeat often enough for merging and caching to pay.
-__device__ __forceinline__ bool ids_repeat(const Params& p, int64_t id, uint32_t* seen) {
+// Whether the block's first ids repeat often enough for merging and caching to pay.
+__device__ __forceinline__ bool ids_repeat(const Params& p, int64_t begin, int64_t end,
+                                           uint32_t* seen) {
   const int size = p.shape.shared_bytes / sizeof(uint32_t);
+  const int64_t id = begin + threadIdx.x < end ? p.ids[begin + threadIdx.x] : -1;
   for (int i = threadIdx.x; i < size; i += blockDim.x) seen[i] = kNoId;
   __syncthreads();
   const bool repeats =
@@ -121,7 +120,7 @@ template <class T, class Cells, int kWidth>
 __global__ __launch_bounds__(SegmentTuning::kLargeCacheThreads) void accumulate(
     const __grid_constant__ Params p, Cells cells) {
   using Cell = typename Cells::Cell;
-  constexpr int kBatch = kBatchRows<kWidth>;
+  constexpr int kBatch = SegmentTuning::kAtomicBatchRows;
   const int lanes = p.shape.block.lanes, block_rows = p.shape.block.rows;
   const int slots = p.shape.slots, copies = p.shape.copies, plane = slots * lanes;
   const uint32_t segments = p.problem.segments;
@@ -133,16 +132,13 @@ __global__ __launch_bounds__(SegmentTuning::kLargeCacheThreads) void accumulate(
   extern __shared__ uint4 shared[];
   Cell* const cache = reinterpret_cast<Cell*>(shared);  // [item of the vector][slot][lane]
   uint32_t* const owners = reinterpret_cast<uint32_t*>(cache + kWidth * plane);
-  const auto open_cache = [&] {
-    const int64_t id = begin + threadIdx.x < end ? p.ids[begin + threadIdx.x] : -1;
-    if (copies == 0 && (slots == 0 || !ids_repeat(p, id, reinterpret_cast<uint32_t*>(shared))))
-      return false;
+  const bool caches =
+      copies > 0 || (slots > 0 && ids_repeat(p, begin, end, reinterpret_cast<uint32_t*>(shared)));
+  if (caches) {
     for (int i = threadIdx.x; i < kWidth * plane; i += blockDim.x) cache[i] = 0;
     for (int i = threadIdx.x; i < slots && copies == 0; i += blockDim.x) owners[i] = kNoId;
     __syncthreads();
-    return true;
-  };
-  bool caches = false;
+  }
 
   const int64_t column = place.unit * kWidth;
   // The thread's first `data_items` cells take data, and the next one may count.
@@ -188,8 +184,6 @@ __global__ __launch_bounds__(SegmentTuning::kLargeCacheThreads) void accumulate(
 #pragma unroll
       for (int k = 0; k < kBatch; ++k) ids[k] = in_range(raw[k], segments) ? raw[k] : kNoId;
     });
-    // Only now, so that the first loads do not wait for it.
-    if (base == begin) caches = open_cache();
     const auto unit_of = [&](int k) {
       return Unit<Cells, kWidth>::of([&](int i) {
         return i < data_items ? cells.lift(values[k][i], first + k * block_rows)
@@ -248,27 +242,50 @@ __global__ __launch_bounds__(SegmentTuning::kLargeCacheThreads) void accumulate(
   }
 }
 
-// A short column has too few rows to repay a cache.
+// A short column has too few rows to repay a cache. Its threads keep their ids, so a warp finds
+// once which of them meet in a cell, and combines those before each atomic.
 template <class T, class Cells>
 __global__ void accumulate_short_columns(SegmentProblem p, const __grid_constant__ SegmentArgs args,
-                                         const __grid_constant__ Matrix table, bool counts,
-                                         Cells cells) {
+                                         const __grid_constant__ Matrix table, Cells cells,
+                                         ShortColumns shape) {
   using Cell = typename Cells::Cell;
-  const ShortColumnPlace place(p.rows, p.columns + counts);
-  const int64_t id = args.ids[place.row];
-  if (!in_range(id, p.segments)) return;
-  Vector<T, 1> values[ShortColumnPlace::kColumns] = {};
+  constexpr int kBatch = ShortColumns::kBatch;
+  const ShortColumnPlace place(shape);
+  const int64_t id = args.ids[place.row], columns = in_range(id, p.segments) ? place.end : 0;
+  const int lane = threadIdx.x % 32;
+  const uint32_t peers = __match_any_sync(kWholeWarp, columns ? static_cast<uint32_t>(id) : kNoId) &
+                         __match_any_sync(kWholeWarp, lane - place.row);
+  const uint32_t earlier = peers & ((1u << lane) - 1);
+  const T* const source =
+      static_cast<const T*>(args.source.data) + place.row * args.source.row_stride;
+
+  for (int64_t base = 0; base < shape.columns; base += kBatch * shape.step) {
+    const auto column = [&](int k) { return base + place.first + k * shape.step; };
+    Vector<T, 1> values[kBatch] = {};
 #pragma unroll
-  for (int k = 0; k < ShortColumnPlace::kColumns; ++k) {
-    if (place.has(k) && place.column(k) < p.columns)
-      values[k] = load_once(&vector_at<1>(args.source.column<const T>(place.column(k)) +
-                                          place.row * args.source.row_stride));
-  }
+    for (int k = 0; k < kBatch; ++k) {
+      if (column(k) < min(columns, p.columns))
+        values[k] = load_once(&vector_at<1>(source + args.source.column_offsets(column(k))));
+    }
+    Cell sums[kBatch];
 #pragma unroll
-  for (int k = 0; k < ShortColumnPlace::kColumns; ++k) {
-    if (!place.has(k)) return;
-    Cells::update_table(table.column<Cell>(place.column(k)) + id * table.row_stride,
-                        place.column(k) < p.columns ? cells.lift(values[k][0], place.row) : 1);
+    for (int k = 0; k < kBatch; ++k)
+      sums[k] = column(k) < p.columns ? cells.lift(values[k][0], place.row) : 1;
+    // Each round, a lane takes from its next peer, and every second peer drops out.
+    uint32_t later = peers & ~earlier & ~(1u << lane);
+    for (int rank = __popc(earlier); __any_sync(kWholeWarp, later); rank /= 2) {
+#pragma unroll
+      for (int k = 0; k < kBatch; ++k) {
+        const Cell next = __shfl_sync(kWholeWarp, sums[k], __ffs(later) - 1);
+        if (later) sums[k] = Cells::combine(sums[k], next);
+      }
+      later &= __ballot_sync(kWholeWarp, rank % 2 == 0);
+    }
+#pragma unroll
+    for (int k = 0; k < kBatch; ++k) {
+      if (!earlier && column(k) < columns)
+        Cells::update_table(table.column<Cell>(column(k)) + id * table.row_stride, sums[k]);
+    }
   }
 }
 
@@ -277,9 +294,9 @@ void launch_accumulate(const Stream& stream, const SegmentProblem& p, const Segm
                        const Matrix& table, bool counts, const Cells& cells) {
   if (p.rows == 0) return;
   if (has_short_columns(p)) {
-    return launch_threads(stream, accumulate_short_columns<T, Cells>,
-                          ShortColumnPlace::threads(p.rows, p.columns + counts), p, args, table,
-                          counts, cells);
+    const ShortColumns shape(p.rows, p.columns + counts, stream.target);
+    return launch_threads(stream, accumulate_short_columns<T, Cells>, shape.threads(), p, args,
+                          table, cells, shape);
   }
   const bool ragged = !args.source.has_vectors_of(kWidth);
   if constexpr (kWidth > 1) {
@@ -290,7 +307,7 @@ void launch_accumulate(const Stream& stream, const SegmentProblem& p, const Segm
     }
   }
   const AtomicShape shape(p, stream.target, ceil_div(p.columns + counts, kWidth),
-                          sizeof(Unit<Cells, kWidth>), kBatchRows<kWidth>);
+                          sizeof(Unit<Cells, kWidth>));
   launch(stream, accumulate<T, Cells, kWidth>, shape.chunks * shape.block.column_blocks,
          shape.block.threads(), shape.shared_bytes,
          Params{p, shape, args.source, table, args.ids, counts, ragged}, cells);

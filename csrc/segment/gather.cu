@@ -152,23 +152,29 @@ __global__ __launch_bounds__(2 * SegmentTuning::kRowBlockThreads,
 
 template <class Reader>
 __global__ void gather_short_columns(const __grid_constant__ Params p,
-                                     const __grid_constant__ Reader reader) {
-  const ShortColumnPlace place(p.problem.rows, p.problem.columns);
+                                     const __grid_constant__ Reader reader, ShortColumns shape) {
+  using T = typename Reader::Element;
+  constexpr int kBatch = ShortColumns::kBatch;
+  const ShortColumnPlace place(shape);
   const int64_t id = p.ids.data ? p.ids[place.row] : place.row;
   const int64_t row = p.rows.data ? p.rows[place.row] : place.row;
   if (!in_range(row, p.problem.rows)) return;
   const bool found = in_range(id, p.problem.segments);
-  Fetched<Reader> fetched[ShortColumnPlace::kColumns] = {};
+  T* const out = static_cast<T*>(p.out.data) + row * p.out.row_stride;
+
+  for (int64_t first = place.first; first < place.end; first += kBatch * shape.step) {
+    const auto column = [&](int k) { return first + k * shape.step; };
+    Fetched<Reader> fetched[kBatch] = {};
 #pragma unroll
-  for (int k = 0; k < ShortColumnPlace::kColumns; ++k) {
-    if (found && place.has(k)) fetched[k] = reader.fetch(reader.column(place.column(k)), id, row);
-  }
+    for (int k = 0; k < kBatch; ++k) {
+      if (found && column(k) < place.end)
+        fetched[k] = reader.fetch(reader.column(column(k)), id, row);
+    }
 #pragma unroll
-  for (int k = 0; k < ShortColumnPlace::kColumns; ++k) {
-    if (!place.has(k)) return;
-    auto* const to =
-        p.out.column<typename Reader::Element>(place.column(k)) + row * p.out.row_stride;
-    store_once(&vector_at<1>(to), found ? reader.finish(fetched[k]) : typename Reader::Result{});
+    for (int k = 0; k < kBatch && column(k) < place.end; ++k) {
+      store_once(&vector_at<1>(out + p.out.column_offsets(column(k))),
+                 found ? reader.finish(fetched[k]) : typename Reader::Result{});
+    }
   }
 }
 
@@ -188,8 +194,9 @@ void launch_widest(const Stream& stream, const Params& params, const Matrix& sou
   const Reader<T, kWidth> reader{source, rest...};
   if constexpr (kWidth == 1) {
     if (has_short_columns(p)) {
-      return launch_threads(stream, gather_short_columns<Reader<T, 1>>,
-                            ShortColumnPlace::threads(p.rows, p.columns), params, reader);
+      const ShortColumns shape(p.rows, p.columns, stream.target);
+      return launch_threads(stream, gather_short_columns<Reader<T, 1>>, shape.threads(), params,
+                            reader, shape);
     }
   }
   const RowBlock block = gather_block(p, stream.target, p.columns / kWidth);

@@ -23,6 +23,9 @@ struct SegmentTuning {
   static constexpr int kMinRepeatsToCache = 4;  // among one id for each thread
   static constexpr int kMaxCacheCopies = 32;
   static constexpr int kAtomicBlocksPerMultiprocessor = 64;
+  // L2 sets the pace, and more loads in flight only delay the first atomics.
+  static constexpr int kAtomicBatchRows = 2;
+  static constexpr int kMinAtomicRowsPerThread = 4;
 
   // The atomic and gather kernels' blocks.
   static constexpr int kRowBlockThreads = 256;
@@ -31,6 +34,8 @@ struct SegmentTuning {
   static constexpr int kMaxGatherRounds = 4;
   // Where rows are adjacent, a block takes one column, unless columns are as short as this.
   static constexpr int kMaxShortColumn = 2048;
+  static constexpr int kMinShortColumnThreads = 4096;  // for each multiprocessor
+  static constexpr int kMaxShortColumnRounds = 8;
 
   // Grouping.
   static constexpr int64_t kMaxRankedIds = 4096;  // compared all against all, in one launch
@@ -133,6 +138,25 @@ inline bool has_short_columns(const SegmentProblem& p) {
   return p.rows_adjacent && p.rows <= SegmentTuning::kMaxShortColumn;
 }
 
+// Among short columns a thread keeps one row, and so one id, and takes every `step`th column.
+// Threads that are neighbours touch memory that is, from one column into the next.
+struct ShortColumns {
+  static constexpr int kBatch = 8;  // loads in flight
+
+  ShortColumns(int rows, int64_t columns, const Target& target) : rows(rows), columns(columns) {
+    using Tuning = SegmentTuning;
+    const int64_t rounds =
+        rows * columns / kBatch / (Tuning::kMinShortColumnThreads * target.multiprocessors);
+    step =
+        ceil_div(columns, kBatch * std::clamp<int64_t>(rounds, 1, Tuning::kMaxShortColumnRounds));
+  }
+
+  int64_t threads() const { return rows * step; }
+
+  int rows;
+  int64_t columns, step;
+};
+
 // Atomics go straight to the output where they can, and otherwise to a table of cells. A mean's
 // table has one more column, which counts the rows.
 struct AtomicBuffers {
@@ -163,15 +187,14 @@ struct AtomicBuffers {
 // A block of the atomic kernel takes `chunk_rows` rows. Its cache holds `copies` copies of the
 // table where that pays, and otherwise `slots` segments, first come first served.
 struct AtomicShape {
-  AtomicShape(const SegmentProblem& p, const Target& target, int64_t units, int unit_bytes,
-              int batch)
+  AtomicShape(const SegmentProblem& p, const Target& target, int64_t units, int unit_bytes)
       : block(p, units, SegmentTuning::kRowBlockThreads) {
     using Tuning = SegmentTuning;
     const int64_t slot_bytes = block.lanes * unit_bytes, table_bytes = p.segments * slot_bytes;
     const auto spread = [&](int blocks_per_multiprocessor) {
       const int64_t blocks = int64_t{blocks_per_multiprocessor} * target.multiprocessors;
       chunk_rows = round_up(ceil_div(p.rows, std::max<int64_t>(blocks / block.column_blocks, 1)),
-                            block.rows * batch);
+                            block.rows * Tuning::kMinAtomicRowsPerThread);
       chunks = ceil_div(p.rows, chunk_rows);
     };
     // A cache is written out in whole sectors, so short rows repay it sooner.
@@ -273,11 +296,12 @@ struct GroupedBuffers {
   void* softmax_scales;
 };
 
-// With the whole table in L2, blocks may as well write the output in the order that it lies.
+// Where rows straddle sectors, two blocks write each such sector, and should do so close together.
 inline RowBlock gather_block(const SegmentProblem& p, const Target& target, int64_t units) {
   RowBlock block(p, units, SegmentTuning::kRowBlockThreads);
+  const int64_t row_bytes = p.columns * size_of(p.dtype);
   block.across_first =
-      !p.rows_adjacent && p.segments * p.columns * size_of(p.dtype) <= target.l2_bytes / 3;
+      !p.rows_adjacent && row_bytes % 32 != 0 && p.segments * row_bytes <= target.l2_bytes * 3 / 4;
   return block;
 }
 

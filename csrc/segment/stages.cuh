@@ -53,25 +53,16 @@ struct RowBlockPlace {
   int64_t unit;
 };
 
-// A thread's place among short columns. It keeps one row, and so one id, in up to kColumns columns.
-// Threads that are neighbours touch memory that is, from one column into the next.
+// A thread's row and its columns, from `first` up to `end`. The last block's spare threads have
+// none.
 struct ShortColumnPlace {
-  static constexpr int kColumns = 8;
+  __device__ explicit ShortColumnPlace(const ShortColumns& shape)
+      : first(global_thread() / shape.rows),
+        end(first < shape.step ? shape.columns : 0),
+        row(global_thread() - first * shape.rows) {}
 
-  static int64_t threads(int64_t rows, int64_t columns) {
-    return rows * ceil_div(columns, kColumns);
-  }
-
-  __device__ ShortColumnPlace(int64_t rows, int64_t columns)
-      : first(global_thread() / rows),
-        row(global_thread() - first * rows),
-        step(ceil_div(columns, kColumns)),
-        end(first < step ? columns : 0) {}
-
-  __device__ int64_t column(int k) const { return first + k * step; }
-  __device__ bool has(int k) const { return column(k) < end; }
-
-  int64_t first, row, step, end;
+  int64_t first, end;
+  int row;
 };
 
 // Counts each segment's rows with atomics.
