@@ -34,6 +34,7 @@ WIDTHS = sorted(
     {*SOME_WIDTHS, 2, 4, 5, 7, 12, 17, 24, 31, 32, 48, 64, 65, 100, 127, 129, 256, 300, 512, 1024}
 )
 ROWS_PER_SEGMENT = 20
+LAST_DIM_LENGTHS = [4, 8, 33, 128, 1024, 2048, 2049, 4096, 2**14, 2**18, 2**22]
 
 # The operators raced on a problem: the method that makes each race.
 SORT = {"sort": SortProblem.forward}
@@ -116,7 +117,7 @@ def _segment_points() -> Iterator[Point]:
             for width in widths:
                 problem = replace(_of_width(width, min(2**22 * width, 2**26), dtype), spread=spread)
                 yield "ids", f"{dtype_name(dtype)}, {spread}", width, problem, SEGMENT
-    for rows, per_segment in product((4, 8, 33, 128, 1024, 2048, 2049, 4096, 2**14, 2**18, 2**22), (2, 20)):
+    for rows, per_segment in product(LAST_DIM_LENGTHS, (2, 20)):
         problem = LastDimProblem(rows, 2**25 // rows, max(rows // per_segment, 1))
         yield "last", f"{per_segment} ids a segment", rows, problem, LAST_DIM
     for width, rows in product((16, 1024), (64, 1024, 16384, 131072)):
