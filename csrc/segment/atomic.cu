@@ -71,13 +71,11 @@ template <class Cells, int kWidth>
 __device__ __forceinline__ void update_table(typename Cells::Cell* first,
                                              const Unit<Cells, kWidth>& unit) {
 #if __CUDA_ARCH__ >= 900
-  constexpr bool kAtOnce = kWidth == 4;
-#else
-  constexpr bool kAtOnce = false;
-#endif
-  if constexpr (kAtOnce) {
+  if constexpr (kWidth == 4) {
     atomicAdd(reinterpret_cast<float4*>(first), float4{unit[0], unit[1], unit[2], unit[3]});
-  } else {
+  } else
+#endif
+  {
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) Cells::update_table(first + i, unit[i]);
   }
