@@ -66,6 +66,10 @@ struct Matrix {
     return static_cast<T*>(data) + column_offsets(c);
   }
 
+  bool has_packed_rows() const {
+    return column_offsets.rank == 1 && column_offsets.strides[0] == 1;
+  }
+
   // Whether every group of `width` columns can be accessed as one aligned vector.
   bool has_vectors_of(int width) const {
     if (width == 1) return true;

@@ -16,6 +16,9 @@ struct TileTuning {
   static constexpr int64_t kNarrowColumns = 3;
   // So are rows that are neighbours in memory, in blocks of about this many elements.
   static constexpr int64_t kAdjacentElements = 1 << 13;
+  // With this few rows, a column is not worth starting a loop for.
+  static constexpr int64_t kShortColumn = 4;
+  static constexpr int64_t kCachedTableBytes = 1 << 20;
   // Rows that are visited at random are fetched this far ahead, and their pages further still.
   static constexpr int64_t kRowLookahead = 8;
   static constexpr int64_t kPageLookahead = 32;
@@ -99,6 +102,13 @@ template <class ColumnRule>
 __attribute__((noinline)) void walk_by_column(Indices all_ids, int64_t begin, int64_t end,
                                               int64_t columns, ColumnRule column_rule) {
   const int64_t step = columns == 1 ? end - begin : TileTuning::kRows;
+  if (end - begin <= TileTuning::kShortColumn) {
+    for (int64_t row = end - 1; row >= begin; --row) {
+      const int64_t id = all_ids[row];
+      for (int64_t c = 0; c < columns; ++c) column_rule(c)(row, id);
+    }
+    return;
+  }
   switch_indices(all_ids, [&](auto* ids) {
     for (int64_t last = end; last > begin; last -= step) {
       const int64_t first = std::max(last - step, begin);

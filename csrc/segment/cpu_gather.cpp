@@ -13,7 +13,44 @@ struct MeanBackwardBuffers {
   void* shares;
 };
 
+// A row of kPiece to 2 * kPiece bytes is two pieces that may overlap. Longer ones repay a call.
+template <size_t kPiece = 2>
+void copy_rows(const SegmentProblem& problem, const SegmentArgs& args) {
+  constexpr size_t kMaxPiece = 64;
+  const int64_t size = size_of(problem.dtype), bytes = problem.columns * size;
+  if constexpr (kPiece <= kMaxPiece) {
+    if (bytes > int64_t{2 * kPiece}) return copy_rows<2 * kPiece>(problem, args);
+  }
+  const auto* table = static_cast<const char*>(args.source.data);
+  auto* out = static_cast<char*>(args.out.data);
+  const int64_t table_stride = args.source.row_stride * size, segments = problem.segments;
+  const bool prefetches = segments * bytes > TileTuning::kCachedTableBytes;
+  switch_indices(args.ids, [&](auto* ids) {
+    parallel_for(problem.rows, problem.columns, [&](int64_t begin, int64_t end) {
+      vectorised([=] {
+        for (int64_t row = begin; row < end; ++row) {
+          if (prefetches) {
+            const int64_t coming = ids[std::min(row + 2 * TileTuning::kRowLookahead, end - 1)];
+            if (in_range(coming, segments)) __builtin_prefetch(table + coming * table_stride);
+          }
+          char* const to = out + row * bytes;
+          if (!in_range(ids[row], segments)) {
+            memset(to, 0, bytes);
+          } else if (const char* from = table + ids[row] * table_stride; kPiece > kMaxPiece) {
+            memcpy(to, from, bytes);
+          } else {
+            memcpy(to, from, kPiece);
+            memcpy(to + bytes - kPiece, from + bytes - kPiece, kPiece);
+          }
+        }
+      });
+    });
+  });
+}
+
 void select(const SegmentProblem& problem, const SegmentArgs& args) {
+  if (problem.columns > 1 && args.source.has_packed_rows() && args.out.has_packed_rows())
+    return copy_rows(problem, args);
   switch_bits(size_of(problem.dtype), [&](auto zero) {
     const auto* table = static_cast<const decltype(zero)*>(args.source.data);
     map_rows<decltype(zero)>(
