@@ -1,6 +1,7 @@
 """The build's decisions: which architectures, which compiler, when to stop. Compiles nothing."""
 
 import importlib
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -97,3 +98,15 @@ def test_cuda_is_not_dropped_when_no_compiler_can_be_had(build, monkeypatch):
     monkeypatch.setattr(subprocess, "run", lambda command: subprocess.CompletedProcess(command, 1))
     with pytest.raises(SystemExit, match=r"(?s)found no nvcc.*BARACUDA_CPU_ONLY=1"):
         build.build_library()
+
+
+def test_every_kernel_starts_by_awaiting_the_one_before():
+    """Launches overlap, so a kernel that did not would race with it."""
+    sources = Path(__file__).parents[1].glob("csrc/*/*.cu*")
+    openings = [
+        (path.name, opening)
+        for path in sources
+        for opening in re.findall(r"__global__[^{]*\{\s*(.*)", path.read_text())
+    ]
+    assert len(openings) > 20
+    assert [pair for pair in openings if pair[1] != "await_earlier_kernels();"] == []

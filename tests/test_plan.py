@@ -12,7 +12,18 @@ from reference import assert_rounds_to, assert_same_bits
 
 import baracuda_torch as bt
 
-VARIANTS = ["threaded", "network", "radix", "staged", "direct", "atomic", "grouped", "bucketed"]
+VARIANTS = [
+    "threaded",
+    "network",
+    "radix",
+    "staged",
+    "direct",
+    "atomic",
+    "grouped",
+    "bucketed",
+    "merge",
+    "swept",
+]
 SIZES = [(0, 3), (5, 0), (1, 1), (37, 3), (300, 130), (20000, 8), (3, 40000)]
 SEGMENTS = 11
 GUARD, GUARD_BYTES = 0x5A, 512
@@ -275,7 +286,7 @@ def test_a_workspace_limit_changes_the_choice(cuda):
 
 
 def test_a_preference_that_no_kernel_meets_is_refused_with_the_reason(device):
-    problem = msort(3, 40000, torch.float32, normal)
+    problem = msort(3, 40000, torch.bfloat16, normal)  # which one variant alone can sort
     needed = problem.select(device).workspace_size
     assert problem.select(device, max_workspace_bytes=needed).workspace_size == needed
     with pytest.raises(bt.UnsupportedError, match=f"{needed} bytes.*max_workspace_bytes"):

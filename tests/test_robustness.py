@@ -315,11 +315,15 @@ def test_a_thousand_deterministic_repeats_beside_a_busy_stream(cuda, sizes):
     assert differs.tolist() == [False] * len(expected)
 
 
-def test_a_long_row_that_is_no_permutation_leaves_the_others_alone(device):
-    length = 500_001
+@pytest.mark.parametrize(
+    ("dtype", "length"),
+    [(torch.bfloat16, 450_001), (torch.float32, 500_001), (torch.float64, 1_400_003)],
+    ids=str,
+)
+def test_a_long_row_that_is_no_permutation_leaves_the_others_alone(device, dtype, length):
     indices = torch.stack([torch.randperm(length) for _ in range(3)]).to(device)
     indices[1] = length - 1  # overfills the row's last bucket
     indices[1, ::5] = -1
-    grad = torch.randn(3, length, device=device)
+    grad = torch.randn(3, length, device=device).to(dtype)
     out = bt.msort_backward(grad, indices)
     assert torch.equal(out[::2].gather(1, indices[::2]), grad[::2])

@@ -121,6 +121,21 @@ def test_rows_of_a_million(device, dtype, kind):
     check_sort(along_middle(x, 2), 1, descending=True)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "index_dtype"), [(torch.float32, torch.int64), (torch.float64, torch.int32)], ids=str
+)
+def test_rows_that_borrow_the_indices_of_later_ones_as_scratch(device, dtype, index_dtype):
+    check_sort(make_keys("mixed", 11, 1_000_003, dtype, device), -1, False, index_dtype)
+
+
+def test_backward_of_rows_that_are_dealt_twice(device):
+    length = 2**25 + 2**20 + 3
+    indices = torch.stack(
+        [torch.randperm(length, device=device), torch.arange(length, device=device)]
+    )
+    check_sort_backward(random_bits(indices.shape, torch.float16, device), indices, 1)
+
+
 @pytest.mark.parametrize("inner", INNER_SIZES)
 @pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE, ids=str)
 def test_dims_other_than_the_last(device, dtype, inner):

@@ -49,14 +49,19 @@ def every_plan(plan_type, descriptor, device, gpu_variants):
         (F32, 1, 16384, "close with outliers"),
         (F64, 2, 1000, "closer with specials"),
         (F64, 1, 8192, "clusters"),
-        # Several radix tiles, with all passes, some and none.
+        # Merged once, with few runs and with many; and twice, with a short last group.
         (F32, 2, 20001, "some specials"),
-        (F32, 3, 17000, "few bytes vary"),
+        (torch.int32, 3, 17000, "few distinct"),
         (F32, 1, 17000, "sorted"),
+        (torch.int64, 2, 9000, "tiny"),
+        (F64, 1, 200001, "clusters"),
+        (F64, 2, 270003, "some specials"),
+        # Several radix tiles, with all passes, some and none.
+        (F32, 2, 140001, "some specials"),
+        (F32, 1, 140000, "few bytes vary"),
+        (F16, 1, 17000, "sorted"),
         (BF16, 2, 17000, "mostly zero"),
         (torch.uint8, 1, 40000, "normal"),
-        (F64, 1, 9001, "some specials"),
-        (torch.int64, 2, 9000, "tiny"),
     ],
     ids=str,
 )
@@ -82,27 +87,25 @@ def test_sort_along_a_middle_dim(device, dtype, shape):
     checks.check_sort(random_bits(shape, dtype).to(device), 1, index_dtype=index_dtype)
 
 
-@pytest.mark.parametrize("descending", [False, True])
-def test_long_64_bit_rows_sorted_by_prefix(device, descending):
-    x = torch.randn(64, 2**14 + 5, dtype=F64)
-    noise = 1e-14 * torch.randn_like(x)
-    x[0, :20] = 1 + noise[0, :20]  # a run short enough to repair
-    x[1, :33] = 1 + noise[1, :33]  # one too long, so the row is sorted again
-    x[2] = x[2].round() + noise[2]  # clusters, which the sample sees
-    x[3] = x[3].round()  # long runs of ties, already in order
-    x[4, -3:] = 9 + noise[4, -3:]  # runs at both ends of a row
-    x[4, :3] = -9 + noise[4, :3]
-    x[5] = x[5].sort(descending=descending).values
-    x[6, :300] = torch.tensor([0.0, -0.0, 5e-324, -5e-324, math.nan, -math.nan], dtype=F64).repeat(
-        50
-    )
-    checks.check_sort(x.to(device), -1, descending, torch.int32 if descending else torch.int64)
+@pytest.mark.parametrize("run", [1024, 2048, 4096])
+def test_keys_that_fill_a_merged_tile_to_its_bound(device, run):
+    """Ties end at every 16th key in a run's lower half, and start there in its upper half."""
+    samples = torch.rand(2**16 // run, run // 16 + 1).sort().values
+    samples[:, run // 32 :] += 1
+    keys = samples.repeat_interleave(16, 1)
+    x = torch.cat([keys[:, : run // 2 - 1], keys[:, run // 2 : run + 1]], 1)
+    checks.check_sort(x.flatten().to(device))
 
 
-def test_sort_variants_on_one_problem(device):
-    x = make_keys("some specials", 5, 300, F32, "cpu")
-    descriptor = bt.MsortDescriptor(batch=5, row_len=300, descending=False, dtype=F32)
-    for plan, workspace in every_plan(bt.MsortPlan, descriptor, device, ["network", "radix"]):
+@pytest.mark.parametrize(
+    ("dtype", "length", "variants"),
+    [(F32, 2000, ["network", "merge", "radix"]), (F64, 11000, ["merge", "radix"])],
+    ids=str,
+)
+def test_sort_variants_on_one_problem(device, dtype, length, variants):
+    x = make_keys("some specials", 2, length, dtype, "cpu")
+    descriptor = bt.MsortDescriptor(batch=2, row_len=length, descending=False, dtype=dtype)
+    for plan, workspace in every_plan(bt.MsortPlan, descriptor, device, variants):
         values = torch.empty_like(x, device=device)
         indices = torch.empty_like(values, dtype=torch.int64)
         plan.run(x.to(device), values, indices, workspace)
@@ -215,17 +218,36 @@ def test_a_large_table_of_mostly_empty_segments(device):
     assert_rounds_to(out, reference.segment_sum(data, ids, 4100))
 
 
-@pytest.mark.parametrize(("rows", "width"), [(100, 32), (5000, 3)])
-def test_mean_backward_variants(device, rows, width):
-    grad, ids = torch.randn(90, width), make_ids("some skipped", rows, 90)
+@pytest.mark.parametrize(
+    ("dtype", "rows", "width", "segments", "kind"),
+    [
+        (F32, 100, 32, 90, "some skipped"),
+        (F32, 5000, 3, 90, "some skipped"),
+        (BF16, 40001, 72, 3000, "sorted"),  # a sweep whose warps keep to one bucket
+        (F64, 150001, 2, 1023, "some skipped"),  # and one with more rows than threads
+        (F32, 1300, 1032, 1200, "uniform"),  # slabs of columns
+    ],
+    ids=str,
+)
+def test_mean_backward_variants(device, dtype, rows, width, segments, kind):
+    grad, ids = torch.randn(segments, width).to(dtype), make_ids(kind, rows, segments)
+    expected = reference.segment_mean_backward(grad, ids)
     descriptor = bt.SegmentMeanBackwardDescriptor(
-        num_inputs=rows, embedding_dim=width, num_segments=90, dtype=F32
+        num_inputs=rows, embedding_dim=width, num_segments=segments, dtype=dtype
     )
-    variants = ["direct", "grouped"]
+    variants = ["direct", "swept", "grouped"]
     for plan, workspace in every_plan(bt.SegmentMeanBackwardPlan, descriptor, device, variants):
-        out = torch.empty(rows, width, device=device)
+        out = torch.empty(rows, width, dtype=dtype, device=device)
         plan.run(grad.to(device), ids.to(device), out, workspace)
-        assert_rounds_to(out, reference.segment_mean_backward(grad, ids), plan, ulps=1)
+        assert_rounds_to(out, expected, plan, ulps=1)
+
+
+@pytest.mark.parametrize(("rows", "segments"), [(600_001, 50), (4_700_001, 420_003)])
+def test_rows_counted_in_shared_memory(device, rows, segments):
+    ids = make_ids("some skipped", rows, segments)
+    grad = torch.ones(segments)
+    out = bt.segment_mean_backward(grad.to(device), ids.to(device))
+    assert_rounds_to(out, reference.segment_mean_backward(grad, ids), ulps=1)
 
 
 @pytest.mark.parametrize("rows", [50, 5000])

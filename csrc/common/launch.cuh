@@ -16,6 +16,15 @@ inline void check(const char* op, cudaError_t status) {
        ". `python -m baracuda_torch` checks the driver and the card");
 }
 
+// The first statement of every kernel. From sm_90 on, a kernel is set up while the one before it
+// still runs, which hides most of the gap between them; it must touch no memory before this
+// returns.
+__device__ __forceinline__ void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 template <class... Parameters, class... Arguments>
 void launch(const Stream& stream, void (*kernel)(Parameters...), int64_t blocks, int64_t threads,
             int64_t shared_bytes, const Arguments&... arguments) {
@@ -26,8 +35,15 @@ void launch(const Stream& stream, void (*kernel)(Parameters...), int64_t blocks,
     check(stream.op, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                           static_cast<int>(stream.target.shared_bytes)));
   }
-  kernel<<<blocks, threads, shared_bytes, static_cast<cudaStream_t>(stream.handle)>>>(arguments...);
-  check(stream.op, cudaGetLastError());
+  cudaLaunchAttribute overlap{cudaLaunchAttributeProgrammaticStreamSerialization};
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{dim3(blocks),
+                                  dim3(threads),
+                                  static_cast<size_t>(shared_bytes),
+                                  static_cast<cudaStream_t>(stream.handle),
+                                  &overlap,
+                                  stream.target.overlaps_launches};
+  check(stream.op, cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 
 // One thread for each of `count` items, in blocks of kBlockThreads; see global_thread().

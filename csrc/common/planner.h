@@ -17,10 +17,12 @@ enum class Variant {
   kAtomic,
   kGrouped,
   kBucketed,
+  kMerge,
+  kSwept,
   kAny
 };
-constexpr const char* kVariantNames[] = {"threaded", "network", "radix",   "staged",
-                                         "direct",   "atomic",  "grouped", "bucketed"};
+constexpr const char* kVariantNames[] = {"threaded", "network", "radix",    "staged", "direct",
+                                         "atomic",   "grouped", "bucketed", "merge",  "swept"};
 constexpr int kVariantCount = sizeof(kVariantNames) / sizeof(*kVariantNames);
 
 inline const char* name_of(Variant variant) { return kVariantNames[static_cast<int>(variant)]; }
@@ -48,7 +50,7 @@ class Candidates {
   const Plan* end() const { return plans_ + count_; }
 
  private:
-  Plan plans_[2];
+  Plan plans_[3];
   int count_ = 0;
 };
 

@@ -16,10 +16,17 @@ Target describe_device(const char* op, int index) {
       check(op, cudaDeviceGetAttribute(&value, which, index));
       return value;
     };
-    targets[index] = {true, attribute(cudaDevAttrMultiProcessorCount),
+    const int major = attribute(cudaDevAttrComputeCapabilityMajor);
+    const int own = 100 * major + 10 * attribute(cudaDevAttrComputeCapabilityMinor);
+    // Kernels that the driver translates from an older architecture would not wait for each other.
+    bool native = false;
+    for (const int built : {__CUDA_ARCH_LIST__}) native |= built / 100 == major && built <= own;
+    targets[index] = {true,
+                      attribute(cudaDevAttrMultiProcessorCount),
                       attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
                       attribute(cudaDevAttrL2CacheSize),
-                      attribute(cudaDevAttrComputeCapabilityMajor) >= 9};
+                      major >= 9,
+                      major >= 9 && native};
   }
   return targets[index];
 }

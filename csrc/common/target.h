@@ -12,6 +12,7 @@ struct Target {
   int64_t shared_bytes = 0;  // the most that one block may have
   int64_t l2_bytes = 0;
   bool vector_atomics = false;
+  bool overlaps_launches = false;  // see await_earlier_kernels()
 };
 
 struct Stream {

@@ -10,6 +10,7 @@ namespace {
 // A thread writes one aligned vector; the first few also write the unaligned ends.
 template <class Bits>
 __global__ void fill_dense(Bits* data, int64_t count, int head, Bits value) {
+  await_earlier_kernels();
   constexpr int kWidth = kVectorWidth<Bits>;
   const int64_t thread = global_thread(), vectors = (count - head) / kWidth;
   const auto repeated = Vector<Bits, kWidth>::of([&](int) { return value; });
@@ -22,6 +23,7 @@ __global__ void fill_dense(Bits* data, int64_t count, int head, Bits value) {
 template <class Bits>
 __global__ void fill_strided(Bits* data, int64_t count, const __grid_constant__ OffsetMap offsets,
                              Bits value) {
+  await_earlier_kernels();
   if (const int64_t i = global_thread(); i < count) data[offsets(i)] = value;
 }
 

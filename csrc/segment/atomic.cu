@@ -9,6 +9,7 @@
 #include "common/reducer.h"
 #include "common/vector.cuh"
 #include "fill/kernels.h"
+#include "segment/reduce_plan.h"
 #include "segment/stages.cuh"
 
 namespace baracuda::gpu {
@@ -28,18 +29,23 @@ struct SumCells {
   __device__ static void update_table(Cell* cell, Cell value) { atomicAdd(cell, value); }
 };
 
-// The ordered key above the inverted row: the greatest cell is the first of the best rows.
+// The ordered key above the inverted row: the greatest cell is the first of the best rows. A 64-bit
+// key fills the cell, and its row is found afterwards.
 template <class T>
 struct ExtremumCells {
   using Cell = unsigned long long;
+  static constexpr bool kHasRow = sizeof(T) < 8;
+  using Key = std::conditional_t<kHasRow, uint32_t, uint64_t>;
 
   Extremum<Accumulator<T>> reducer;
-  KeyOrder<uint32_t> order;
+  KeyOrder<Key> order;
 
   __device__ Cell lift(T value, int64_t row) const {
-    const auto score = reducer.mirror(static_cast<Accumulator<T>>(value));
-    return Cell{order.encode(bit_cast<uint32_t>(score))} << 32 | ~static_cast<uint32_t>(row);
+    const Cell key =
+        order.encode(bit_cast<Key>(reducer.mirror(static_cast<Accumulator<T>>(value))));
+    return kHasRow ? key << 32 | ~static_cast<uint32_t>(row) : key;
   }
+  __device__ static Key key_of(Cell cell) { return kHasRow ? cell >> 32 : cell; }
   __device__ static int64_t row_of(Cell cell) { return ~static_cast<uint32_t>(cell); }
   __device__ static Cell combine(Cell a, Cell b) { return max(a, b); }
   __device__ static void update(Cell* cell, Cell value) { atomicMax(cell, value); }
@@ -54,14 +60,16 @@ struct Params {
   AtomicShape shape;
   Matrix source, table;
   Indices ids;
+  int64_t first_id;
   bool counts;  // the column after the data's counts the rows
   bool ragged;  // the table has vectors, but the source must be read an element at a time
 };
 
 constexpr uint32_t kNoId = ~0u;
 
-__device__ __forceinline__ uint32_t slot_of(uint32_t id, int slots) {
-  return __umulhi(id * 0x9e3779b1, slots);
+// It wraps round, so an id outside the table is outside every window.
+__device__ __forceinline__ int64_t in_window(int64_t id, int64_t first_id) {
+  return add(id, -first_id);
 }
 
 template <class Cells, int kWidth>
@@ -106,7 +114,8 @@ __device__ __forceinline__ bool merge_runs(uint32_t id, Unit<Cells, kWidth>& uni
 __device__ __forceinline__ bool ids_repeat(const Params& p, int64_t begin, int64_t end,
                                            uint32_t* seen) {
   const int size = p.shape.shared_bytes / sizeof(uint32_t);
-  const int64_t id = begin + threadIdx.x < end ? p.ids[begin + threadIdx.x] : -1;
+  const int64_t id =
+      begin + threadIdx.x < end ? in_window(p.ids[begin + threadIdx.x], p.first_id) : -1;
   for (int i = threadIdx.x; i < size; i += blockDim.x) seen[i] = kNoId;
   __syncthreads();
   const bool repeats =
@@ -117,6 +126,7 @@ __device__ __forceinline__ bool ids_repeat(const Params& p, int64_t begin, int64
 template <class T, class Cells, int kWidth>
 __global__ __launch_bounds__(SegmentTuning::kLargeCacheThreads) void accumulate(
     const __grid_constant__ Params p, Cells cells) {
+  await_earlier_kernels();
   using Cell = typename Cells::Cell;
   constexpr int kBatch = SegmentTuning::kAtomicBatchRows;
   const int lanes = p.shape.block.lanes, block_rows = p.shape.block.rows;
@@ -126,6 +136,9 @@ __global__ __launch_bounds__(SegmentTuning::kLargeCacheThreads) void accumulate(
   const RowBlockPlace place(p.shape.block, p.shape.chunks);
   const int64_t begin = place.chunk * p.shape.chunk_rows;
   const int64_t end = min(begin + p.shape.chunk_rows, p.problem.rows);
+
+  const int64_t column = place.unit * kWidth, step = block_rows * p.source.row_stride;
+  const T* source = p.source.column<const T>(column) + (begin + place.row) * p.source.row_stride;
 
   extern __shared__ uint4 shared[];
   Cell* const cache = reinterpret_cast<Cell*>(shared);  // [item of the vector][slot][lane]
@@ -138,7 +151,6 @@ __global__ __launch_bounds__(SegmentTuning::kLargeCacheThreads) void accumulate(
     __syncthreads();
   }
 
-  const int64_t column = place.unit * kWidth;
   // The thread's first `data_items` cells take data, and the next one may count.
   const int data_items = min(p.problem.columns - column, int64_t{kWidth});
   const bool has_cell = place.row < block_rows && column < p.problem.columns + p.counts;
@@ -148,8 +160,6 @@ __global__ __launch_bounds__(SegmentTuning::kLargeCacheThreads) void accumulate(
   uint32_t own_column = 1u << threadIdx.x % 32;
   for (int distance = lanes; distance < 32; distance *= 2) own_column |= own_column >> distance;
 
-  const int64_t step = block_rows * p.source.row_stride;
-  const T* source = p.source.column<const T>(column) + (begin + place.row) * p.source.row_stride;
   for (int64_t base = begin; base < end; base += kBatch * block_rows, source += kBatch * step) {
     const int64_t first = base + place.row;
     const int left = has_cell ? min(end - first, int64_t{INT32_MAX}) : 0;
@@ -180,7 +190,10 @@ __global__ __launch_bounds__(SegmentTuning::kLargeCacheThreads) void accumulate(
       for (int k = 0; k < kBatch; ++k)
         raw[k] = k * block_rows < left ? load_once(typed + first + k * block_rows) : -1;
 #pragma unroll
-      for (int k = 0; k < kBatch; ++k) ids[k] = in_range(raw[k], segments) ? raw[k] : kNoId;
+      for (int k = 0; k < kBatch; ++k) {
+        const int64_t id = in_window(raw[k], p.first_id);
+        ids[k] = in_range(id, segments) ? id : kNoId;
+      }
     });
     const auto unit_of = [&](int k) {
       return Unit<Cells, kWidth>::of([&](int i) {
@@ -246,10 +259,12 @@ template <class T, class Cells>
 __global__ void accumulate_short_columns(SegmentProblem p, const __grid_constant__ SegmentArgs args,
                                          const __grid_constant__ Matrix table, Cells cells,
                                          ShortColumns shape) {
+  await_earlier_kernels();
   using Cell = typename Cells::Cell;
   constexpr int kBatch = ShortColumns::kBatch;
   const ShortColumnPlace place(shape);
-  const int64_t id = args.ids[place.row], columns = in_range(id, p.segments) ? place.end : 0;
+  const int64_t id = in_window(args.ids[place.row], args.first_id),
+                columns = in_range(id, p.segments) ? place.end : 0;
   const int lane = threadIdx.x % 32;
   const uint32_t peers = __match_any_sync(kWholeWarp, columns ? static_cast<uint32_t>(id) : kNoId) &
                          __match_any_sync(kWholeWarp, lane - place.row);
@@ -298,8 +313,7 @@ void launch_accumulate(const Stream& stream, const SegmentProblem& p, const Segm
   }
   const bool ragged = !args.source.has_vectors_of(kWidth);
   if constexpr (kWidth > 1) {
-    const OffsetMap& columns = args.source.column_offsets;
-    const bool readable = !ragged || (columns.rank == 1 && columns.strides[0] == 1);
+    const bool readable = !ragged || args.source.has_packed_rows();
     if (!stream.target.vector_atomics || !readable || !table.has_vectors_of(kWidth)) {
       return launch_accumulate<T, Cells, 1>(stream, p, args, table, counts, cells);
     }
@@ -308,35 +322,63 @@ void launch_accumulate(const Stream& stream, const SegmentProblem& p, const Segm
                           sizeof(Unit<Cells, kWidth>));
   launch(stream, accumulate<T, Cells, kWidth>, shape.chunks * shape.block.column_blocks,
          shape.block.threads(), shape.shared_bytes,
-         Params{p, shape, args.source, table, args.ids, counts, ragged}, cells);
+         Params{p, shape, args.source, table, args.ids, args.first_id, counts, ragged}, cells);
 }
 
 // Moves a round's counts out of their float cells.
 __global__ void bank_counts(float* counters, int64_t stride, int64_t segments, int64_t* counts,
                             bool first) {
+  await_earlier_kernels();
   const int64_t id = global_thread();
   if (id >= segments) return;
   counts[id] = (first ? 0 : counts[id]) + static_cast<int64_t>(counters[id * stride]);
   counters[id * stride] = 0;
 }
 
-// For more segments than accumulate() has ids for.
-__global__ void count_sparse(Indices ids, int64_t rows, int64_t segments,
-                             unsigned long long* counts) {
-  const int64_t row = global_thread();
-  if (row < rows && in_range(ids[row], segments)) atomicAdd(counts + ids[row], 1ull);
+// A thread's element among `rows` rows, in the order of memory.
+struct ElementPlace {
+  __device__ ElementPlace(const SegmentProblem& p, int64_t rows) {
+    const int64_t i = global_thread(), fastest = p.rows_adjacent ? rows : p.columns;
+    const int64_t major = i / fastest, minor = i - major * fastest;
+    row = p.rows_adjacent ? minor : major;
+    column = p.rows_adjacent ? major : minor;
+    present = i < rows * p.columns;
+  }
+
+  int64_t row, column;
+  bool present;
+};
+
+// The second pass of a 64-bit extremum: the first row that has each cell's key.
+template <class T>
+__global__ void find_positions(SegmentProblem p, const __grid_constant__ SegmentArgs args,
+                               const __grid_constant__ Matrix table, ExtremumCells<T> cells) {
+  await_earlier_kernels();
+  const ElementPlace place(p, p.rows);
+  const int64_t id = place.present ? in_window(args.ids[place.row], args.first_id) : -1;
+  if (!in_range(id, p.segments)) return;
+  const T value = args.source.column<const T>(place.column)[place.row * args.source.row_stride];
+  if (cells.lift(value, 0) != table.column<const uint64_t>(place.column)[id * table.row_stride])
+    return;
+  auto* const position = reinterpret_cast<unsigned long long*>(args.positions) +
+                         args.out.column_offsets(place.column) + id * args.out.row_stride;
+  // Of many tied rows, only the first in a warp tries, and only if no earlier one is known.
+  const uint32_t tied = __match_any_sync(__activemask(), reinterpret_cast<uintptr_t>(position));
+  if (threadIdx.x % 32 == __ffs(tied) - 1 && place.row < __ldcg(position))
+    atomicMin(position, place.row);
 }
 
 // A thread turns one cell into one output element.
 template <class T, class Cells>
 __global__ void finish_cells(SegmentProblem p, const __grid_constant__ SegmentArgs args,
-                             const __grid_constant__ Matrix table, const int64_t* earlier_counts) {
+                             const __grid_constant__ Matrix table, Cells cells,
+                             const int64_t* earlier_counts) {
+  await_earlier_kernels();
   using A = Accumulator<T>;
   using Cell = typename Cells::Cell;
-  const int64_t i = global_thread(), fastest = p.rows_adjacent ? p.segments : p.columns;
-  if (i >= p.segments * p.columns) return;
-  const int64_t major = i / fastest, minor = i - major * fastest;
-  const int64_t id = p.rows_adjacent ? minor : major, column = p.rows_adjacent ? major : minor;
+  const ElementPlace place(p, p.segments);
+  if (!place.present) return;
+  const int64_t id = place.row, column = place.column;
   const auto cell_at = [&](int64_t c) {
     return static_cast<const Cell*>(
         table.data)[id * table.row_stride + c * table.column_offsets.strides[0]];
@@ -345,9 +387,13 @@ __global__ void finish_cells(SegmentProblem p, const __grid_constant__ SegmentAr
   const int64_t at = args.out.column_offsets(column) + id * args.out.row_stride;
   T& out = static_cast<T*>(args.out.data)[at];
   if constexpr (std::is_same_v<Cells, ExtremumCells<T>>) {
-    const int64_t row = Cells::row_of(cell);
-    out = cell ? args.source.column<const T>(column)[row * args.source.row_stride] : T{};
-    args.positions[at] = cell ? row : args.empty_position;
+    const int64_t row = !Cells::kHasRow ? args.positions[at] : cell ? Cells::row_of(cell) : -1;
+    const auto key = Cells::key_of(cell);
+    args.positions[at] = row < 0 ? args.empty_position : row;
+    out = row < 0 ? T{}
+          : cells.order.is_shared(key)
+              ? args.source.column<const T>(column)[row * args.source.row_stride]
+              : static_cast<T>(cells.reducer.mirror(bit_cast<A>(cells.order.decode(key))));
   } else if (p.op == SegmentOp::kAdd) {
     if (cell != 0) out = static_cast<T>(static_cast<A>(out) + args.alpha.as<A>() * cell);
   } else {
@@ -377,8 +423,27 @@ void reduce_through_cells(const Stream& stream, const SegmentProblem& p, const S
     launch_accumulate<T>(stream, round, from_row(args, row), table, p.op == SegmentOp::kMean,
                          cells);
   }
-  launch_threads(stream, finish_cells<T, Cells>, p.segments * p.columns, p, args, table,
+  if constexpr (std::is_same_v<Cells, ExtremumCells<T>> && sizeof(T) == 8) {
+    launch_threads(stream, find_positions<T>, p.rows * p.columns, p, args, table, cells);
+  }
+  launch_threads(stream, finish_cells<T, Cells>, p.segments * p.columns, p, args, table, cells,
                  buffers.has_rounds ? buffers.earlier_counts : nullptr);
+}
+
+void reduce_window(const Stream& stream, const SegmentProblem& p, const SegmentArgs& args,
+                   const AtomicBuffers& buffers) {
+  switch_number(p.dtype, [&](auto zero) {
+    using T = decltype(zero);
+    using A = Accumulator<T>;
+    if (buffers.in_output) {
+      launch_accumulate<T>(stream, p, args, args.out, false, SumCells<T>{args.alpha.as<A>()});
+    } else if (is_extremum(p.op)) {
+      const ExtremumCells<T> cells{{p.op == SegmentOp::kMin}, {accumulator_of(p.dtype), false}};
+      reduce_through_cells<T>(stream, p, args, buffers, cells);
+    } else if constexpr (!std::is_integral_v<T>) {
+      reduce_through_cells<T>(stream, p, args, buffers, SumCells<T>{1});
+    }
+  });
 }
 
 }  // namespace
@@ -386,31 +451,24 @@ void reduce_through_cells(const Stream& stream, const SegmentProblem& p, const S
 void reduce_atomic(const Stream& stream, const SegmentProblem& p, const SegmentArgs& args,
                    void* scratch) {
   Workspace workspace(scratch);
-  const AtomicBuffers buffers(workspace, p);
-  switch_number(p.dtype, [&](auto zero) {
-    using T = decltype(zero);
-    using A = Accumulator<T>;
-    if (buffers.in_output) {
-      if (p.op == SegmentOp::kSum) clear(stream, args.out.data, p.segments * p.columns * sizeof(T));
-      launch_accumulate<T>(stream, p, args, args.out, false, SumCells<T>{args.alpha.as<A>()});
-    } else if (is_extremum(p.op)) {
-      if constexpr (sizeof(A) == 4) {
-        const ExtremumCells<T> cells{{p.op == SegmentOp::kMin}, {accumulator_of(p.dtype), false}};
-        reduce_through_cells<T>(stream, p, args, buffers, cells);
-      }
-    } else if constexpr (!std::is_integral_v<T>) {
-      reduce_through_cells<T>(stream, p, args, buffers, SumCells<T>{1});
-    }
-  });
+  const AtomicBuffers buffers(workspace, p, AtomicTable(p, stream.target));
+  const int64_t outputs = p.segments * p.columns, size = size_of(args.out.dtype);
+  if (buffers.in_output && p.op == SegmentOp::kSum) clear(stream, args.out.data, outputs * size);
+  if (is_extremum(p.op) && size == 8)
+    fill(stream, FillArgs::dense(args.positions, 8, outputs, UINT64_MAX));
+  for (int64_t first = 0; first < p.segments; first += buffers.window) {
+    SegmentProblem window = p;
+    window.segments = std::min(buffers.window, p.segments - first);
+    SegmentArgs part = args;
+    part.first_id = first;
+    part.out.data = static_cast<char*>(args.out.data) + first * args.out.row_stride * size;
+    if (args.positions) part.positions += first * args.out.row_stride;
+    reduce_window(stream, window, part, buffers);
+  }
 }
 
-void count_rows(const Stream& stream, const SegmentProblem& p, Indices ids, MutableIndices counts) {
-  clear(stream, counts.data, p.segments * counts.element_size());
-  if (p.segments == 0) return;
-  if (needs_wide_positions(p.segments)) {
-    return launch_threads(stream, count_sparse, p.rows, ids, p.rows, p.segments,
-                          static_cast<unsigned long long*>(counts.data));
-  }
+void accumulate_counts(const Stream& stream, const SegmentProblem& p, Indices ids,
+                       MutableIndices counts) {
   const DType dtype = counts.wide ? DType::kInt64 : DType::kInt32;
   const auto count = [&](auto one) {
     using T = decltype(one);

@@ -1,82 +1,9 @@
 // From a table to the rows: index_select, the mean's backward, and the second half of softmax.
-#include "common/launch.cuh"
-#include "common/reducer.h"
-#include "common/vector.cuh"
+#include "segment/packed_gather.cuh"
 #include "segment/stages.cuh"
 
 namespace baracuda::gpu {
 namespace {
-
-// A `Reader` makes one output vector: finish(fetch(column(c), id, entry)), in two steps so that a
-// whole batch of loads can start together. Its unit of kWidth columns is a `Result`.
-template <class T, int kWidth>
-struct Copy {
-  using Element = T;
-  using Result = Vector<T, kWidth>;
-
-  Matrix table;
-
-  __device__ const T* column(int64_t c) const { return table.column<const T>(c); }
-  __device__ Result fetch(const T* column, int64_t id, int64_t) const {
-    return vector_at<kWidth>(column + id * table.row_stride);
-  }
-  __device__ Result finish(const Result& fetched) const { return fetched; }
-};
-
-template <class T, int kWidth>
-struct DivideByCount : Copy<T, kWidth> {
-  using Result = Vector<T, kWidth>;
-  struct Fetched {
-    Result values;
-    uint32_t count_low, count_high;
-  };
-
-  Indices counts;
-
-  __device__ Fetched fetch(const T* column, int64_t id, int64_t row) const {
-    const auto* count = static_cast<const uint32_t*>(counts.from(id).data);
-    return {Copy<T, kWidth>::fetch(column, id, row), count[0], counts.wide ? count[1] : 0};
-  }
-  __device__ Result finish(const Fetched& fetched) const {
-    const auto quotients =
-        divide(Vector<Accumulator<T>, kWidth>::of([&](int i) { return fetched.values[i]; }),
-               int64_t{fetched.count_high} << 32 | fetched.count_low);
-    return Result::of([&](int i) { return quotients[i]; });
-  }
-};
-
-template <class T, int kWidth>
-struct Normalise {
-  using Element = T;
-  using Result = Vector<T, kWidth>;
-  using Reducer = SoftmaxScale<Accumulator<T>>;
-  struct Column {
-    const T* data;
-    const typename Reducer::State* scales;
-  };
-  struct Fetched {
-    Result values;
-    Vector<typename Reducer::State, kWidth> scales;
-  };
-
-  Matrix data;
-  const typename Reducer::State* scales;
-  int64_t columns;
-
-  __device__ Column column(int64_t c) const { return {data.column<const T>(c), scales + c}; }
-  __device__ Fetched fetch(Column column, int64_t id, int64_t row) const {
-    return {load_once(&vector_at<kWidth>(column.data + row * data.row_stride)),
-            vector_at<kWidth>(column.scales + id * columns)};
-  }
-  __device__ Result finish(const Fetched& fetched) const {
-    return Result::of([&](int i) {
-      return Reducer{}.normalise(static_cast<Accumulator<T>>(fetched.values[i]), fetched.scales[i]);
-    });
-  }
-};
-
-template <class Reader>
-using Fetched = decltype(std::declval<Reader>().fetch({}, 0, 0));
 
 // The rows that a thread has in flight, in about 64 bytes of registers.
 template <class Reader>
@@ -89,63 +16,64 @@ struct Params {
   Matrix out;
   // Entry i takes ids[i] to rows[i]. Either list may be absent, and then stands for i itself.
   Indices ids, rows;
+  bool sweeps = false;
 };
 
-// A block takes `chunk_rows` entries, and a thread one vector of columns in every few of them.
+// For any layout. A thread takes one vector of columns in a few entries, a block's rows apart.
 template <class Reader>
 __global__ __launch_bounds__(2 * SegmentTuning::kRowBlockThreads,
                              2) void gather_rows(const __grid_constant__ Params p,
                                                  const __grid_constant__ Reader reader,
-                                                 RowBlock block, uint32_t chunks, int chunk_rows) {
+                                                 RowBlock block, uint32_t chunks) {
+  await_earlier_kernels();
   using T = typename Reader::Element;
   using Result = typename Reader::Result;
-  constexpr int kWidth = sizeof(Result) / sizeof(T), kBatch = kBatchRows<Reader>;
+  constexpr int kWidth = kReaderWidth<Reader>, kBatch = kBatchRows<Reader>;
   const RowBlockPlace place(block, chunks);
   if (place.row >= block.rows || place.unit * kWidth >= p.problem.columns) return;
   const auto column = reader.column(place.unit * kWidth);
   T* const out = p.out.column<T>(place.unit * kWidth);
 
-  int64_t first = int64_t{place.chunk} * chunk_rows + place.row;
-  int left = min(p.problem.rows - first, int64_t{chunk_rows - place.row});
-  for (; left > 0; left -= kBatch * block.rows, first += kBatch * block.rows) {
-    // Past the end, a thread repeats its first entry and writes nothing.
-    const auto present = [&](int k) { return k * block.rows < left; };
-    const auto entry = [&](int k) { return first + (present(k) ? k * block.rows : 0); };
-    const auto look_up = [&](Indices list, int64_t (&items)[kBatch]) {
+  const int64_t first = int64_t{place.chunk} * kBatch * block.rows + place.row;
+  if (first >= p.problem.rows) return;
+  const int left = min(p.problem.rows - first, int64_t{INT32_MAX});
+  // Past the end, a thread repeats its first entry and writes nothing.
+  const auto present = [&](int k) { return k * block.rows < left; };
+  const auto entry = [&](int k) { return first + (present(k) ? k * block.rows : 0); };
+  const auto look_up = [&](Indices list, int64_t (&items)[kBatch]) {
 #pragma unroll
-      for (int k = 0; k < kBatch; ++k) items[k] = entry(k);
-      if (!list.data) return;
-      with_type(list, [&](const auto* typed) {
+    for (int k = 0; k < kBatch; ++k) items[k] = entry(k);
+    if (!list.data) return;
+    with_type(list, [&](const auto* typed) {
 #pragma unroll
-        for (int k = 0; k < kBatch; ++k) items[k] = load_once(typed + items[k]);
-      });
-    };
-    int64_t ids[kBatch];
-    look_up(p.ids, ids);
-    Fetched<Reader> fetched[kBatch] = {};
-    bool found[kBatch];
+      for (int k = 0; k < kBatch; ++k) items[k] = load_once(typed + items[k]);
+    });
+  };
+  int64_t ids[kBatch];
+  look_up(p.ids, ids);
+  Fetched<Reader> fetched[kBatch] = {};
+  bool found[kBatch];
+#pragma unroll
+  for (int k = 0; k < kBatch; ++k) {
+    found[k] = in_range(ids[k], p.problem.segments);
+    if (found[k]) fetched[k] = reader.fetch(column, ids[k], entry(k));
+  }
+  const auto store = [&](int k, T* to) {
+    store_once(&vector_at<kWidth>(to), found[k] ? reader.finish(fetched[k]) : Result{});
+  };
+  if (p.rows.data) {
+    int64_t rows[kBatch];
+    look_up(p.rows, rows);
 #pragma unroll
     for (int k = 0; k < kBatch; ++k) {
-      found[k] = in_range(ids[k], p.problem.segments);
-      if (found[k]) fetched[k] = reader.fetch(column, ids[k], entry(k));
+      if (present(k) && in_range(rows[k], p.problem.rows))
+        store(k, out + rows[k] * p.out.row_stride);
     }
-    const auto store = [&](int k, T* to) {
-      store_once(&vector_at<kWidth>(to), found[k] ? reader.finish(fetched[k]) : Result{});
-    };
-    if (p.rows.data) {
-      int64_t rows[kBatch];
-      look_up(p.rows, rows);
+  } else {
+    T* to = out + first * p.out.row_stride;
 #pragma unroll
-      for (int k = 0; k < kBatch; ++k) {
-        if (present(k) && in_range(rows[k], p.problem.rows))
-          store(k, out + rows[k] * p.out.row_stride);
-      }
-    } else {
-      T* to = out + first * p.out.row_stride;
-#pragma unroll
-      for (int k = 0; k < kBatch; ++k, to += block.rows * p.out.row_stride) {
-        if (present(k)) store(k, to);
-      }
+    for (int k = 0; k < kBatch; ++k, to += block.rows * p.out.row_stride) {
+      if (present(k)) store(k, to);
     }
   }
 }
@@ -153,6 +81,7 @@ __global__ __launch_bounds__(2 * SegmentTuning::kRowBlockThreads,
 template <class Reader>
 __global__ void gather_short_columns(const __grid_constant__ Params p,
                                      const __grid_constant__ Reader reader, ShortColumns shape) {
+  await_earlier_kernels();
   using T = typename Reader::Element;
   constexpr int kBatch = ShortColumns::kBatch;
   const ShortColumnPlace place(shape);
@@ -178,6 +107,31 @@ __global__ void gather_short_columns(const __grid_constant__ Params p,
   }
 }
 
+// False if neither kernel for packed rows suits the problem.
+template <class Reader>
+bool launch_packed(const Stream& stream, const Params& params, const Reader& reader) {
+  const SegmentProblem& p = params.problem;
+  const int64_t units = p.columns / kReaderWidth<Reader>, count = p.rows * units;
+  const auto packed = [&] {
+    return PackedGather{params.ids, p.rows, p.segments, params.out.data, Divisor(units)};
+  };
+  if constexpr (sizeof(typename Reader::Result) == 16) {
+    if (params.sweeps) {
+      const SweepShape shape(p, stream.target);
+      launch(stream, gather_swept<Reader>, ceil_div(p.rows, shape.share), SweepShape::kThreads,
+             shape.shared_bytes(), packed(), shape, reader);
+      return true;
+    }
+  }
+  if (std::max(count, p.columns) > INT32_MAX || slab_bytes(p, stream.target) < row_bytes(p))
+    return false;
+  // L2 sets the pace for rows of one vector, and more loads in flight only delay the stores.
+  const int batch = units == 1 ? 2 : 4;
+  launch(stream, batch == 2 ? gather_flat<Reader, 2> : gather_flat<Reader, 4>,
+         ceil_div(count, batch * kBlockThreads), kBlockThreads, 0, packed(), count, reader);
+  return true;
+}
+
 // Launches the widest Reader<T, width> that `source` and the output allow.
 template <template <class, int> class Reader, class T, int kWidth = kVectorWidth<T>, class... Rest>
 void launch_widest(const Stream& stream, const Params& params, const Matrix& source,
@@ -199,20 +153,15 @@ void launch_widest(const Stream& stream, const Params& params, const Matrix& sou
                             reader, shape);
     }
   }
-  const RowBlock block = gather_block(p, stream.target, p.columns / kWidth);
-  const int chunk_rows = gather_chunk_rows(p, stream.target, block, kBatchRows<Reader<T, kWidth>>);
-  const int64_t chunks = ceil_div(p.rows, chunk_rows);
+  if (params.ids.data && !params.rows.data && !p.rows_adjacent && source.has_packed_rows() &&
+      params.out.has_packed_rows() && launch_packed(stream, params, reader)) {
+    return;
+  }
+  constexpr int kBatch = kBatchRows<Reader<T, kWidth>>;
+  const RowBlock block = gather_block(p, stream.target, p.columns / kWidth, kBatch);
+  const int64_t chunks = ceil_div(p.rows, block.rows * kBatch);
   launch(stream, gather_rows<Reader<T, kWidth>>, chunks * block.column_blocks, block.threads(), 0,
-         params, reader, block, chunks, chunk_rows);
-}
-
-// Neighbouring lanes find a segment's start and its end.
-__global__ void count_grouped(Indices sorted_ids, int64_t rows, int64_t segments,
-                              MutableIndices counts) {
-  const int64_t segment = global_thread() / 2;
-  const int64_t start = first_place(sorted_ids, rows, segment + threadIdx.x % 2);
-  const int64_t end = __shfl_down_sync(kWholeWarp, start, 1);
-  if (threadIdx.x % 2 == 0 && segment < segments) counts.set(segment, end - start);
+         params, reader, block, chunks);
 }
 
 void divide_rows(const Stream& stream, const Params& params, const Matrix& table,
@@ -229,18 +178,13 @@ void gather(const Stream& stream, Variant variant, const SegmentProblem& p, cons
             void* scratch) {
   Workspace workspace(scratch);
   const GatherBuffers buffers(workspace, p, stream.target, variant);
-  Params params{p, args.out, args.ids, {}};
+  Params params{p, args.out, args.ids, {}, variant == Variant::kSwept};
   const bool grouped = variant == Variant::kGrouped;
   const Grouping grouping = grouped ? grouping_of(stream, p, args, buffers.groups) : args.grouping;
   if (grouped) params = {p, args.out, grouping.ids, grouping.rows};
   Matrix table = args.source;
   if (p.op == SegmentOp::kMeanBackward) {
-    if (grouping.ids.data && p.segments < p.rows) {
-      launch_threads(stream, count_grouped, 2 * p.segments, grouping.ids, p.rows, p.segments,
-                     buffers.counts);
-    } else {
-      count_rows(stream, p, args.ids, buffers.counts);
-    }
+    count_rows(stream, p, args.ids, grouping, buffers.counts);
     if (!buffers.divide_first) return divide_rows(stream, params, table, buffers.counts);
     table = Matrix::packed(buffers.divided, p.dtype, p.columns,
                            p.rows_adjacent ? p.segments : p.columns);

@@ -30,6 +30,7 @@ constexpr int kRankThreads = 1024;
 // For short lists, where launches cost more than work: a warp counts the ids that precede its own.
 template <class Word>
 __global__ __launch_bounds__(kRankThreads) void rank_ids(IdIo<Word> io, int count) {
+  await_earlier_kernels();
   __shared__ Word keys[SegmentTuning::kMaxRankedIds];
   for (int i = threadIdx.x; i < count; i += kRankThreads) keys[i] = io.key(io.ids[i]);
   __syncthreads();
@@ -52,12 +53,11 @@ void group_as(const Stream& stream, Indices ids, int64_t rows, int64_t segments,
     return launch(stream, rank_ids<Word>, ceil_div(rows * 32, kRankThreads), kRankThreads, 0, io,
                   rows);
   }
-  const RadixProblem problem = grouping_problem(rows, segments, out.ids.wide);
-  Workspace workspace(scratch);
-  radix_sort(stream, problem, io, RadixBuffers(workspace, problem));
+  radix_sort(stream, grouping_problem(rows, segments, out.ids.wide, stream.target), io, scratch);
 }
 
 __global__ void expand_offsets(Indices offsets, int64_t segments, int64_t rows, int64_t* ids) {
+  await_earlier_kernels();
   if (const int64_t row = global_thread(); row < rows)
     ids[row] = segment_of_row(offsets, segments, row);
 }

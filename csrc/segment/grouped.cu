@@ -13,6 +13,7 @@ constexpr int kColumnsPerWarp = 1024;
 template <class Bits>
 __global__ void write_empties(SegmentProblem p, const __grid_constant__ SegmentArgs args,
                               Bits value) {
+  await_earlier_kernels();
   const int lane = threadIdx.x % 32;
   const int64_t stretches = ceil_div(p.columns, kColumnsPerWarp), warp = global_thread() / 32;
   const int64_t first = warp / stretches * 32, begin = warp % stretches * kColumnsPerWarp;

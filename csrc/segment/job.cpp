@@ -32,6 +32,7 @@ SegmentJob::SegmentJob(const Call& call, SegmentOp op, Operand source, int64_t d
   // The side with the ids decides: a reduction's source, or a gather's contiguous output.
   const bool matrix = columns > 1 && problem.rows > 1;
   problem.along_last_dim = matrix && source_.elements_after(dim_) == 1;
+  problem.has_outer_dims = source_.elements_before(dim_) > 1;
   problem.rows_adjacent =
       is_gather(op) ? problem.along_last_dim : matrix && source_.strides[dim_] == 1;
   if (grouping) {

@@ -33,6 +33,7 @@ struct SegmentProblem {
   bool has_grouping = false;
   bool widens = false;          // a 16-bit source is added into float32
   bool along_last_dim = false;  // rows_adjacent as it would be for a contiguous copy
+  bool has_outer_dims = false;  // the ids are along a later dim than the first
 };
 
 // The ids in stable ascending order, skipped ones last and replaced by `segments`, and the row that
@@ -63,6 +64,7 @@ struct SegmentArgs {
   int64_t* positions = nullptr;  // kMax and kMin; laid out as `out` is
   Alpha alpha = {};              // kAdd
   int64_t empty_position = -1;   // what `positions` holds for an empty segment
+  int64_t first_id = 0;          // of the table's first row, in the atomic variant's windows
 };
 
 namespace cpu {

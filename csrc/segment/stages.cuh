@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/launch.cuh"
-#include "segment/plan.h"
+#include "segment/shapes.h"
 
 namespace baracuda::gpu {
 
@@ -37,15 +37,21 @@ __device__ inline int64_t first_place(Indices sorted_ids, int64_t rows, int64_t 
   return low;
 }
 
+// An id's place in a hashed cache.
+__device__ __forceinline__ uint32_t slot_of(uint32_t id, int slots) {
+  return __umulhi(id * 0x9e3779b1, slots);
+}
+
 // A thread's place under a RowBlock, in a grid of `chunks` stretches of rows.
 struct RowBlockPlace {
   __device__ RowBlockPlace(const RowBlock& block, uint32_t chunks) {
     row = threadIdx.x / block.lanes;
     lane = threadIdx.x - row * block.lanes;
-    const uint32_t run = block.across_first ? block.column_blocks : chunks;
-    const uint32_t slow = blockIdx.x / run, fast = blockIdx.x - slow * run;
-    chunk = block.across_first ? slow : fast;
-    unit = int64_t{block.across_first ? fast : slow} * block.lanes + lane;
+    // Blocks go down the rows first, so that only some columns of a wide table need be in L2 at
+    // once.
+    const uint32_t column_block = blockIdx.x / chunks;
+    chunk = blockIdx.x - column_block * chunks;
+    unit = int64_t{column_block} * block.lanes + lane;
   }
 
   int row, lane;  // within the block
@@ -65,8 +71,13 @@ struct ShortColumnPlace {
   int row;
 };
 
-// Counts each segment's rows with atomics.
-void count_rows(const Stream& stream, const SegmentProblem& p, Indices ids, MutableIndices counts);
+// Counts each segment's rows. The grouping may be absent.
+void count_rows(const Stream& stream, const SegmentProblem& p, Indices ids, Grouping grouping,
+                MutableIndices counts);
+
+// Adds those counts to `counts`, with the atomic variant's kernel.
+void accumulate_counts(const Stream& stream, const SegmentProblem& p, Indices ids,
+                       MutableIndices counts);
 
 // The second half of softmax, given each segment's SoftmaxScale state.
 void normalise_rows(const Stream& stream, const SegmentProblem& p, const SegmentArgs& args,

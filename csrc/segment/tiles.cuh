@@ -13,7 +13,7 @@
 
 #include "common/launch.cuh"
 #include "common/vector.cuh"
-#include "segment/plan.h"
+#include "segment/reduce_plan.h"
 
 namespace baracuda::gpu {
 
@@ -43,6 +43,7 @@ __device__ __forceinline__ Vector<Position, kBatch> load_batch(const Position* f
 template <class Sink, class T, int kWidth, class Position, bool kFirst>
 __global__ __launch_bounds__(kBlockThreads, kWidth > 1 || !kFirst ? 2 : 3) void reduce_tiles(
     const __grid_constant__ Level<Position> level, const __grid_constant__ Sink sink) {
+  await_earlier_kernels();
   using State = typename decltype(sink.reducer)::State;
   using States = Vector<State, kWidth>;
   // 64-bit positions are rare, and a short batch keeps their kernels small.

@@ -1,11 +1,12 @@
 // Undoes a permutation too long for shared memory. A scattered write costs DRAM a whole sector
 // read and written, so the elements are first dealt into buckets by destination, and each bucket is
 // then scattered in shared memory. A permutation fills every bucket exactly, so nothing is counted
-// beforehand; whatever other indices would put past a bucket's end is dropped.
+// beforehand; whatever other indices would put past a bucket's end is dropped. A very long row is
+// first dealt into large buckets, each of which is then a shorter permutation.
 #include "common/scan.cuh"
 #include "common/vector.cuh"
 #include "fill/kernels.h"
-#include "sort/plan.h"
+#include "sort/move_plan.h"
 
 namespace baracuda::gpu {
 namespace {
@@ -33,6 +34,7 @@ struct Tile {
 // A block sorts its tile by bucket, in no particular order, and appends each run to its bucket.
 template <class Bits, class Place>
 __global__ __launch_bounds__(kThreads, 2) void deal(const __grid_constant__ Params p) {
+  await_earlier_kernels();
   constexpr int kItems = Tile<Bits>::kItems;
   extern __shared__ uint4 shared[];
   Tile<Bits>& tile = *reinterpret_cast<Tile<Bits>*>(shared);
@@ -104,6 +106,7 @@ __global__ __launch_bounds__(kThreads, 2) void deal(const __grid_constant__ Para
 
 template <class Bits>
 __global__ __launch_bounds__(1024) void unpack_staged(const __grid_constant__ Params p) {
+  await_earlier_kernels();
   constexpr int kBatch = 8;
   extern __shared__ uint4 shared[];
   Bits* const window = reinterpret_cast<Bits*>(shared);
@@ -131,24 +134,14 @@ __global__ __launch_bounds__(1024) void unpack_staged(const __grid_constant__ Pa
     static_cast<Bits*>(p.args.out)[start + i] = window[i];
 }
 
-// Blocks pass through the buckets in order, so the part of the output being written stays in L2.
-template <class Bits>
-__global__ void unpack_direct(const __grid_constant__ Params p, int64_t rows) {
-  const int64_t at = global_thread(), row = at / p.length;
-  const uint32_t i = at - row * p.length, bucket = i >> p.log_size, offset = bucket << p.log_size;
-  if (row >= rows || i - offset >= p.buffers.filled[row * p.buckets + bucket]) return;
-  const uint32_t place = load_once(static_cast<const uint32_t*>(p.buffers.places) + at);
-  static_cast<Bits*>(p.args.out)[row * p.length + offset + place] =
-      load_once(static_cast<const Bits*>(p.buffers.values) + at);
-}
-
 }  // namespace
 
 void put_bucketed(const Stream& stream, const MoveProblem& problem, const MoveArgs& args,
                   void* scratch) {
   const BucketShape shape(problem, stream.target);
   Workspace workspace(scratch);
-  const BucketBuffers buffers(workspace, problem, stream.target);
+  BucketBuffers buffers(workspace, problem, stream.target);
+  if (!shape.staged) buffers.values = args.out;
   const int64_t buckets = problem.outer * shape.per_row;
   clear(stream, buffers.filled, buckets * sizeof(uint32_t));
   switch_float(problem.dtype, [&](auto zero) {
@@ -161,12 +154,19 @@ void put_bucketed(const Stream& stream, const MoveProblem& problem, const MoveAr
                         shape.log_size};
     launch(stream, shape.staged ? deal<Bits, uint16_t> : deal<Bits, uint32_t>,
            problem.outer * params.tiles, kThreads, sizeof(Tile<Bits>), params);
-    if (!shape.staged)
-      return launch_threads(stream, unpack_direct<Bits>, problem.elements(), params, problem.outer);
+    if (!shape.staged) return;
     launch(stream, unpack_staged<Bits>, buckets,
            std::clamp(1 << (shape.log_size - 4), kThreads, 1024), sizeof(Bits) << shape.log_size,
            params);
   });
+  // Each large bucket now holds a permutation of its own part of the output.
+  for (int64_t bucket = 0; bucket < buckets && !shape.staged; ++bucket) {
+    const int64_t offset = bucket % shape.per_row << shape.log_size;
+    const int64_t start = bucket / shape.per_row * problem.length + offset;
+    void* const part = static_cast<char*>(args.out) + start * size_of(problem.dtype);
+    put_bucketed(stream, shape.part(problem, offset),
+                 {part, Indices{buffers.places, false}.from(start), part}, buffers.part_scratch);
+  }
 }
 
 }  // namespace baracuda::gpu

@@ -42,7 +42,12 @@ void take_along(const MoveProblem& problem, const MoveArgs& args);  // out[i] = 
 }  // namespace cpu
 
 namespace gpu {
+void sort(const Stream& stream, Variant variant, const SortProblem& problem, const SortArgs& args,
+          void* workspace);
 void sort_by_network(const Stream& stream, const SortProblem& problem, const SortArgs& args);
+// These two take contiguous rows.
+void sort_by_merging(const Stream& stream, const SortProblem& problem, const SortArgs& args,
+                     void* workspace);
 void sort_by_radix(const Stream& stream, const SortProblem& problem, const SortArgs& args,
                    void* workspace);
 void put_along(const Stream& stream, Variant variant, const MoveProblem& problem,

@@ -2,7 +2,7 @@
 #include "common/launch.cuh"
 #include "common/vector.cuh"
 #include "fill/kernels.h"
-#include "sort/plan.h"
+#include "sort/move_plan.h"
 
 namespace baracuda::gpu {
 namespace {
@@ -89,6 +89,7 @@ struct Stretch {
 // Scatters into shared memory and writes the result out whole, so that every access coalesces.
 template <class Bits, bool kColumns>
 __global__ __launch_bounds__(kMaxThreads) void put_staged(const __grid_constant__ Params p) {
+  await_earlier_kernels();
   extern __shared__ uint4 shared[];
   Bits* const staged = reinterpret_cast<Bits*>(shared);
   const Tile tile(p);
@@ -119,6 +120,7 @@ __global__ __launch_bounds__(kMaxThreads) void put_staged(const __grid_constant_
 // Blocks go down a few columns before they move across, which keeps the scattered side in L2.
 template <class Bits, bool kPut>
 __global__ __launch_bounds__(kBlockThreads) void move_direct(const __grid_constant__ Params p) {
+  await_earlier_kernels();
   const Tile tile(p);
   const auto* source = static_cast<const Bits*>(p.args.source);
   auto* out = static_cast<Bits*>(p.args.out);

@@ -63,7 +63,7 @@ struct Transfer {
     using Group = Vector<Bits, kWidth>;
     visit<Bits, kWidth>(values, p.value_pitch, [&](Bits* slot, int64_t at, bool present) {
       if constexpr (sizeof(Group) < 4) {
-        *slot = present ? __ldg(input + at) : padding;
+        *slot = present ? input[at] : padding;
       } else if (present) {
         __pipeline_memcpy_async(slot, input + at, sizeof(Group));
       } else {
@@ -107,6 +107,7 @@ __device__ __forceinline__ void with_transfer(const Params<Bits>& p, const Body&
 template <class Bits, bool kFloat, int kItems>
 __global__ __launch_bounds__(SortTuning::kMaxThreads) void sort_rows(
     const __grid_constant__ Params<Bits> p) {
+  await_earlier_kernels();
   extern __shared__ uint4 shared[];
   char* const positions = reinterpret_cast<char*>(shared);
   char* const values = positions + (p.word_pitch << p.log_rows);

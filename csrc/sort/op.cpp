@@ -1,5 +1,6 @@
 // msort, its backward, and the moves along a dim that derivatives are made of.
 #include "binding/plan_call.h"
+#include "sort/move_plan.h"
 #include "sort/plan.h"
 
 namespace baracuda {
@@ -19,10 +20,7 @@ void launch_sort(const Call& call, const Plan& plan, const SortProblem& problem,
                  const SortArgs& args, const Scratch& scratch) {
   if (problem.elements() == 0) return;
   if (plan.variant == Variant::kThreaded) return cpu::sort(problem, args, scratch.data());
-  if constexpr (kHasCuda) {
-    if (plan.variant == Variant::kNetwork) return gpu::sort_by_network(call.stream, problem, args);
-    gpu::sort_by_radix(call.stream, problem, args, scratch.data());
-  }
+  if constexpr (kHasCuda) gpu::sort(call.stream, plan.variant, problem, args, scratch.data());
 }
 
 void launch_put(const Call& call, const Plan& plan, const MoveProblem& problem,

@@ -1,47 +1,11 @@
-// Sort problems -> kernel variant, launch shape and workspace.
+// Sorts -> kernel variant, launch shape and workspace.
 #pragma once
 
 #include "sort/kernels.h"
 #include "sort/radix_plan.h"
+#include "sort/tuning.h"
 
 namespace baracuda {
-
-struct SortTuning {
-  // The network. Rows up to kShortRow take kShortItems keys a thread, so as not to pad them.
-  static constexpr int kShortRow = 16;
-  static constexpr int kShortItems = 8;
-  static constexpr int kMaxThreads = 512;
-  static constexpr int kMinThreads = 32;
-  static constexpr int kMinThreadsShortOrStrided = 128;
-  static constexpr int kStridedRows = 8;  // neighbouring columns a block takes, to fill sectors
-  static constexpr int kRepairPatience = 4;
-  static constexpr int long_items(int element_size) { return element_size == 8 ? 16 : 32; }
-
-  static constexpr int kRadixDigitBits = 8;
-  // 64-bit keys are sorted by a prefix, once the passes saved outweigh the launches added.
-  static constexpr int64_t kMinPrefixElements = 1 << 20;
-  static constexpr int kPrefixExtraBits = 14;
-  static constexpr int kPrefixSample = 2048;
-  static constexpr int kPrefixRepairItems = 8;
-  // A few rows of this length fill the card, so they take turns at a workspace of bounded size.
-  static constexpr int64_t kHugeRow = 1000000;
-  static constexpr int kHugeRowWorkspaceBytes = 18;  // for each element of one row
-
-  // The backward pass.
-  static constexpr int kMoveTile = 2048;  // elements a block takes, unless a row is longer
-  static constexpr int kMoveColumns = 32;
-  static constexpr int kMinStagedColumnBytes = 16;
-  static constexpr int kPreferredStagedBytes = 64 << 10;
-  static constexpr int kMaxWindows = 3;  // each window of a row reads all of the row's indices
-  static constexpr int64_t kLongStagedRow = 1 << 15;
-  static constexpr int64_t kMaxStagedTile = 1 << 19;
-  // Longer permutations are dealt into buckets, each of which fills one window of the row.
-  static constexpr int64_t kMinBucketedElements = 5 << 18;
-  static constexpr int kLogMinBucket = 12;
-  static constexpr int kLogBucketsWanted = 8;
-  static constexpr int kLogBucketInL2 = 19;
-  static constexpr int kMaxBuckets = 2048;  // in a row
-};
 
 // In shared memory a thread's items are followed by 16 spare bytes, which spreads threads over
 // banks.
@@ -79,131 +43,176 @@ struct NetworkShape {
   bool fits;
 };
 
-// The rows that are sorted at once.
-inline RadixProblem radix_problem(const SortProblem& p) {
-  const int key_size = size_of(p.dtype), position_size = p.length - 1 > INT32_MAX ? 8 : 4;
-  const int64_t most_rows = p.length < SortTuning::kHugeRow ? p.rows()
-                                                            : SortTuning::kHugeRowWorkspaceBytes /
-                                                                  (key_size + position_size + 1);
-  return {std::min(p.rows(), most_rows), p.length, key_size, position_size, 8 * key_size,
-          SortTuning::kRadixDigitBits};
+inline bool has_wide_positions(const SortProblem& p) { return p.length - 1 > INT32_MAX; }
+
+inline RadixProblem radix_problem(const SortProblem& p, const Target& target) {
+  const int key_size = size_of(p.dtype), position_size = has_wide_positions(p) ? 8 : 4;
+  return {p.rows(), p.length, key_size, position_size, 8 * key_size, SortTuning::kRadixDigitBits,
+          target};
 }
 
-inline bool sorts_by_prefix(const RadixProblem& p) {
-  return p.key_size == 8 && p.length >= SortTuning::kPrefixSample &&
-         p.rows * p.length >= SortTuning::kMinPrefixElements;
-}
-
-struct PrefixRow {
-  uint64_t varying_bits;
-  int skipped_bits;
-};
-
-struct LongSortBuffers {
-  LongSortBuffers(Workspace& workspace, const SortProblem& p) : radix(workspace, radix_problem(p)) {
-    const int64_t prefixed = sorts_by_prefix(radix_problem(p)) ? radix_problem(p).rows : 0;
-    prefix_rows = workspace.take<PrefixRow>(prefixed);
-    retries = workspace.take<RowSummary>(prefixed);
-    const int64_t elements = p.inner > 1 ? p.elements() : 0;
-    values = workspace.take(elements * size_of(p.dtype));
-    positions = workspace.take(elements * radix_problem(p).position_size);
+// A merging block also holds the positions that its keys bring.
+struct TileShape {
+  TileShape(int log_slots, bool merges, DType dtype, const Target& target) {
+    const NetworkShape network({1, int64_t{1} << log_slots, 1, dtype}, target);
+    threads = network.threads;
+    shared_bytes = network.shared_bytes + (merges ? sizeof(uint32_t) << log_slots : 0);
   }
 
-  RadixBuffers radix;
-  PrefixRow* prefix_rows;
-  RowSummary* retries;
-  // Strided rows are sorted as a transposed copy, into these.
+  int64_t threads, shared_bytes;
+};
+
+// Each of a row's `groups` merges `runs` runs, in `tiles` tiles of up to 2^log_slots keys. In the
+// first pass a group is one tile of the input.
+struct MergePass {
+  int log_slots;
+  uint32_t groups, tiles = 1, runs = 0, run_length = 0, group_samples = 0, tile_samples = 0;
+
+  uint32_t row_samples() const { return groups * group_samples; }
+  SortProblem sample_problem(const SortProblem& p) const {
+    return {p.rows() * groups, group_samples, 1, p.dtype};
+  }
+};
+
+// The fewest passes, with tiles of about one size: the network's cost for a key grows with its
+// tile.
+struct MergeShape {
+  MergeShape(const SortProblem& p, const Target& target) {
+    using Tuning = SortTuning;
+    const auto that_fits = [&](int log_slots, bool merges) {
+      while (TileShape(log_slots, merges, p.dtype, target).shared_bytes > target.shared_bytes)
+        --log_slots;
+      return log_slots;
+    };
+    const int log_length = ceil_log2(p.length);
+    const int log_max_run = that_fits(Tuning::log_max_run(size_of(p.dtype)), false);
+    const int log_max_runs = that_fits(Tuning::kLogMaxTile, true) - Tuning::kLogSlotsPerRun;
+    int merges = std::max<int>(ceil_div(log_length - log_max_run, log_max_runs), 1);
+    const int log_run =
+        std::clamp(std::max((log_length + (Tuning::kLogSlotsPerRun + 1) * merges) / (merges + 1),
+                            log_length - merges * log_max_runs),
+                   Tuning::kLogMinTile, log_max_run);
+    int64_t run_length = int64_t{1} << log_run, runs_left = ceil_div(p.length, run_length);
+    passes[count++] = {log_run, static_cast<uint32_t>(runs_left)};
+    for (; runs_left > 1; --merges) {
+      MergePass& pass = passes[count++];
+      pass.groups = ceil_div(runs_left, 1 << ceil_div(ceil_log2(runs_left), merges));
+      pass.runs = ceil_div(runs_left, pass.groups);
+      pass.run_length = run_length;
+      pass.log_slots =
+          std::max(ceil_log2(pass.runs) + Tuning::kLogSlotsPerRun, Tuning::kLogMinTile);
+      runs_left = pass.groups;
+      run_length = std::min(run_length * pass.runs, p.length);
+      pass.group_samples = run_length / Tuning::kSampleStride;
+      pass.tile_samples = (1 << pass.log_slots) / Tuning::kSampleStride - (pass.runs - 1);
+      pass.tiles = ceil_div(run_length, pass.tile_samples * Tuning::kSampleStride);
+    }
+  }
+
+  MergePass passes[SortTuning::kMaxMergePasses];
+  int count = 0;
+};
+
+inline bool can_merge(const SortProblem& p) {
+  return size_of(p.dtype) >= 4 && p.length > 1 << SortTuning::kLogMinTile && !has_wide_positions(p);
+}
+
+inline Variant fastest_sort(const SortProblem& p, const Target& target) {
+  using Tuning = SortTuning;
+  const bool many = p.elements() >= Tuning::kMinElementsToMerge;
+  if (const NetworkShape network(p, target); network.fits) {
+    const bool padded =
+        p.length < Tuning::least_network_fill(network.threads) * (1 << network.log_slots);
+    return padded && many && p.inner == 1 && p.length > Tuning::kMaxRowWithoutWorkspace &&
+                   can_merge(p)
+               ? Variant::kMerge
+               : Variant::kNetwork;
+  }
+  const bool merges =
+      can_merge(p) && (size_of(p.dtype) == 8 || p.length <= Tuning::kAlwaysMergedRow ||
+                       (many && MergeShape(p, target).count == 2));
+  return merges ? Variant::kMerge : Variant::kRadix;
+}
+
+inline size_t sort_bytes(Variant variant, const SortProblem& p, const Target& target);
+
+struct MergeBuffers {
+  MergeBuffers(Workspace& workspace, const SortProblem& p, const Target& target) {
+    const MergeShape shape(p, target);
+    int64_t row_samples = 0, row_cuts = 0;
+    size_t scratch_bytes = 0;
+    for (int index = 1; index < shape.count; ++index) {
+      const MergePass& pass = shape.passes[index];
+      row_samples = std::max<int64_t>(row_samples, pass.row_samples());
+      row_cuts = std::max(row_cuts, int64_t{pass.groups} * (pass.tiles + 1) * pass.runs);
+      const SortProblem sampled = pass.sample_problem(p);
+      scratch_bytes =
+          std::max(scratch_bytes, sort_bytes(fastest_sort(sampled, target), sampled, target));
+    }
+    const int64_t elements = shape.count > 1 ? p.elements() : 0;
+    values = workspace.take(elements * size_of(p.dtype));
+    positions = workspace.take(elements * sizeof(uint32_t));
+    cuts = workspace.take<uint32_t>(p.rows() * row_cuts);
+    samples = workspace.take(p.rows() * row_samples * size_of(p.dtype));
+    sorted_samples = workspace.take(p.rows() * row_samples * size_of(p.dtype));
+    sample_order = workspace.take<int32_t>(p.rows() * row_samples);
+    sample_scratch = workspace.take(scratch_bytes);
+  }
+
   void* values;
   void* positions;
+  uint32_t* cuts;
+  void* samples;
+  void* sorted_samples;
+  int32_t* sample_order;
+  void* sample_scratch;
 };
+
+inline size_t turn_bytes(Variant variant, const SortProblem& p, const Target& target) {
+  return variant == Variant::kMerge ? bytes_for<MergeBuffers>(p, target)
+                                    : bytes_for<RadixBuffers>(radix_problem(p, target));
+}
+
+// The rows that the workspace has room for.
+inline int64_t rows_per_turn(Variant variant, const SortProblem& p, const Target& target) {
+  if (p.length < SortTuning::kHugeRow) return p.rows();
+  const int64_t rows = SortTuning::kHugeRowWorkspaceBytes * p.length /
+                       turn_bytes(variant, {1, p.length, 1, p.dtype}, target);
+  return std::clamp<int64_t>(rows, 1, p.rows());
+}
+
+struct LongSortBuffers {
+  LongSortBuffers(Workspace& workspace, Variant variant, const SortProblem& p,
+                  const Target& target) {
+    turn = workspace.take(
+        turn_bytes(variant, {rows_per_turn(variant, p, target), p.length, 1, p.dtype}, target));
+    const int64_t elements = p.inner > 1 ? p.elements() : 0;
+    values = workspace.take(elements * size_of(p.dtype));
+    positions = {workspace.take(elements * (has_wide_positions(p) ? 8 : 4)), has_wide_positions(p)};
+  }
+
+  void* turn;
+  // Strided rows are sorted as a transposed copy, into these.
+  void* values;
+  MutableIndices positions;
+};
+
+inline size_t sort_bytes(Variant variant, const SortProblem& p, const Target& target) {
+  if (variant == Variant::kNetwork || p.elements() == 0) return 0;
+  return bytes_for<LongSortBuffers>(variant, p, target);
+}
 
 inline Candidates plan_sort(const SortProblem& p, const Target& target) {
   const bool empty = p.elements() == 0;
   if (!target.cuda) return Plan{Variant::kThreaded, empty ? 0 : cpu::sort_workspace(p)};
-  Candidates plans;
-  if (empty || NetworkShape(p, target).fits) plans.add({Variant::kNetwork});
-  plans.add({Variant::kRadix, empty ? 0 : bytes_for<LongSortBuffers>(p)});
-  return plans;
-}
-
-// A block takes `outers` x `positions` x `columns` elements of the indexed array. When staged, it
-// holds `window` positions of the table in shared memory.
-struct MoveShape {
-  MoveShape(const MoveProblem& p, const Target& target, Variant variant) {
-    using Tuning = SortTuning;
-    const int element_size = size_of(p.dtype);
-    const int64_t longest = std::max<int64_t>({p.length, p.table_length, 1});
-    columns = std::clamp<int64_t>(
-        p.inner, 1,
-        std::max<int64_t>(Tuning::kMoveTile >> ceil_log2(longest), Tuning::kMoveColumns));
-    window = std::max<int64_t>(p.table_length, 1);
-    positions = std::max<int64_t>(p.length, 1);
-    if (variant == Variant::kStaged) {
-      const auto narrow = [&](int64_t limit, int least_bytes) {
-        while (columns * window * element_size > limit &&
-               columns * element_size >= 2 * least_bytes) {
-          columns /= 2;
-        }
-      };
-      narrow(Tuning::kPreferredStagedBytes, 2 * Tuning::kMinStagedColumnBytes);
-      narrow(target.shared_bytes, Tuning::kMinStagedColumnBytes);
-      windows = ceil_div(window, target.shared_bytes / (columns * element_size));
-      window = ceil_div(window, windows);
-    } else {
-      positions = std::min(positions, Tuning::kMoveTile / columns);
-    }
-    outers = columns == p.inner ? std::max<int64_t>(Tuning::kMoveTile / (longest * columns), 1) : 1;
-    fits = windows <= Tuning::kMaxWindows && positions * columns <= Tuning::kMaxStagedTile;
-  }
-
-  int64_t outers, positions, columns, window, windows = 1;
-  bool fits;
-};
-
-struct BucketShape {
-  BucketShape(const MoveProblem& p, const Target& target) {
-    using Tuning = SortTuning;
-    // A place in a staged bucket has 16 bits.
-    const int log_most = std::min(ceil_log2(target.shared_bytes / size_of(p.dtype) + 1) - 1, 16);
-    log_size = std::clamp(ceil_log2(p.length) - Tuning::kLogBucketsWanted, Tuning::kLogMinBucket,
-                          log_most);
-    staged = p.length <= int64_t{Tuning::kMaxBuckets} << log_size;
-    if (!staged)
-      log_size = std::max(ceil_log2(p.length) - Tuning::kLogBucketsWanted, Tuning::kLogBucketInL2);
-    per_row = ceil_div(p.length, int64_t{1} << log_size);
-    fits = !p.zero_unwritten && p.inner == 1 && !needs_wide_positions(p.length);
-  }
-
-  int log_size;
-  int64_t per_row;
-  bool staged;  // or too large for shared memory, and scattered in L2
-  bool fits;
-};
-
-struct BucketBuffers {
-  BucketBuffers(Workspace& workspace, const MoveProblem& p, const Target& target)
-      : filled(workspace.take<uint32_t>(p.outer * BucketShape(p, target).per_row)),
-        values(workspace.take(p.elements() * size_of(p.dtype))),
-        places(workspace.take(p.elements() * (BucketShape(p, target).staged ? 2 : 4))) {}
-
-  uint32_t* filled;
-  void* values;
-  void* places;
-};
-
-inline Candidates plan_put(const MoveProblem& p, const Target& target) {
-  if (!target.cuda) return only_plan(target);
-  const MoveShape staged(p, target, Variant::kStaged);
-  // A few long rows would leave most of the card idle while their blocks work through them.
-  const bool few_long_rows = p.length > SortTuning::kLongStagedRow &&
-                             2 * p.rows() * staged.windows < target.multiprocessors;
-  Candidates plans;
-  if (staged.fits && !few_long_rows) {
-    plans.add({Variant::kStaged});
-  } else if (BucketShape(p, target).fits && p.elements() >= SortTuning::kMinBucketedElements) {
-    plans.add({Variant::kBucketed, bytes_for<BucketBuffers>(p, target)});
-  }
-  plans.add({Variant::kDirect});
+  const Variant fastest = empty ? Variant::kNetwork : fastest_sort(p, target);
+  Candidates plans(Plan{fastest, sort_bytes(fastest, p, target)});
+  const auto offer = [&](Variant variant, bool can_solve) {
+    if (can_solve && variant != fastest) plans.add({variant, sort_bytes(variant, p, target)});
+  };
+  offer(Variant::kNetwork, NetworkShape(p, target).fits);
+  offer(Variant::kMerge, can_merge(p));
+  offer(Variant::kRadix, true);
   return plans;
 }
 

@@ -29,7 +29,7 @@ struct Params {
   RadixBuffers buffers;
   int64_t length;
   uint32_t tiles_per_row;
-  int passes, digit_bits;
+  int tile_keys, passes, digit_bits;
 
   template <class Key>
   __device__ uint32_t digit(Key key, int pass) const {
@@ -41,6 +41,7 @@ template <class Io>
 __global__ __launch_bounds__(kThreads) void count_digits(const __grid_constant__ Io io,
                                                          const __grid_constant__ Params p,
                                                          uint32_t blocks_per_row, int block_keys) {
+  await_earlier_kernels();
   using Key = typename Io::Key;
   using Position = typename Io::Position;
   constexpr int kMaxPasses = ceil_div(8 * sizeof(Key), Io::kDigitBits), kBatch = 8;
@@ -166,10 +167,10 @@ struct Tile {
     Position positions[kSize];
     alignas(16) uint16_t counters[kWarps][kBins];
   };
-  Key keys[kSize];
   Position bin_offsets[kBins];  // from a rank in the tile to a rank in the row
   alignas(16) Position row_totals[kWarps];
   alignas(16) uint32_t tile_totals[kWarps];
+  Key keys[kSize];  // only `tile_keys` of them are allocated
 };
 
 // Threads past the tile's end read its last element, so that a batch of loads needs no branch.
@@ -223,15 +224,16 @@ template <class Io>
 __global__ __launch_bounds__(kThreads, 2) void scatter_digit(const __grid_constant__ Io io,
                                                              const __grid_constant__ Params p,
                                                              int pass) {
+  await_earlier_kernels();
   using Key = typename Io::Key;
   using Position = typename Io::Position;
-  constexpr int kItems = Tile<Io>::kItems, kSize = Tile<Io>::kSize;
+  constexpr int kItems = Tile<Io>::kItems;
   extern __shared__ uint4 shared[];
   Tile<Io>& tile = *reinterpret_cast<Tile<Io>*>(shared);
 
   const uint32_t row = blockIdx.x / p.tiles_per_row, index = blockIdx.x % p.tiles_per_row;
-  const int64_t start = row * p.length, offset = int64_t{index} * kSize;
-  const int count = min(p.length - offset, int64_t{kSize});
+  const int64_t start = row * p.length, offset = int64_t{index} * p.tile_keys;
+  const int count = min(p.length - offset, int64_t{p.tile_keys});
 
   const RowSummary summary = p.buffers.summaries[row];
   if (!summary.unsorted) {
@@ -359,36 +361,30 @@ __global__ __launch_bounds__(kThreads, 2) void scatter_digit(const __grid_consta
   });
 }
 
-// Clears the scratch and counts the digits.
-template <class Io>
-Params count(const Stream& stream, const RadixProblem& problem, const Io& io,
-             const RadixBuffers& buffers) {
-  const Params params{buffers, problem.length, static_cast<uint32_t>(problem.tiles_per_row()),
-                      problem.passes(), problem.digit_bits()};
-  clear(stream, buffers.summaries,
-        static_cast<char*>(buffers.keys) - reinterpret_cast<char*>(buffers.summaries));
-  const int64_t block_keys = problem.histogram_keys(stream.target.multiprocessors);
-  const int64_t blocks_per_row = ceil_div(problem.length, block_keys);
-  launch(stream, count_digits<Io>, problem.rows * blocks_per_row, kThreads, 0, io, params,
-         blocks_per_row, block_keys);
-  return params;
-}
-
-// Sorts each row by the digits that its summary marks as varying.
-template <class Io>
-void scatter(const Stream& stream, int64_t rows, const Io& io, const Params& params) {
-  for (int pass = 0; pass < params.passes; ++pass) {
-    launch(stream, scatter_digit<Io>, rows * params.tiles_per_row, kThreads, sizeof(Tile<Io>), io,
-           params, pass);
-  }
-}
-
 }  // namespace radix
 
 template <class Io>
-void radix_sort(const Stream& stream, const RadixProblem& problem, const Io& io,
-                const RadixBuffers& buffers) {
-  radix::scatter(stream, problem.rows, io, radix::count(stream, problem, io, buffers));
+void radix_sort(const Stream& stream, const RadixProblem& problem, const Io& io, void* scratch) {
+  using Tile = radix::Tile<Io>;
+  static_assert(offsetof(Tile, keys) <= sizeof(Tile::positions) + RadixTuning::kBinBytes);
+  Workspace workspace(scratch);
+  const RadixBuffers buffers(workspace, problem);
+  const radix::Params params{buffers,
+                             problem.length,
+                             static_cast<uint32_t>(problem.tiles_per_row()),
+                             problem.tile_keys(),
+                             problem.passes(),
+                             problem.digit_bits()};
+  clear(stream, buffers.summaries,
+        static_cast<char*>(buffers.keys) - reinterpret_cast<char*>(buffers.summaries));
+  const int64_t block_keys = problem.histogram_keys();
+  const int64_t blocks_per_row = ceil_div(problem.length, block_keys);
+  launch(stream, radix::count_digits<Io>, problem.rows * blocks_per_row, radix::kThreads, 0, io,
+         params, blocks_per_row, block_keys);
+  for (int pass = 0; pass < params.passes; ++pass) {
+    launch(stream, radix::scatter_digit<Io>, problem.rows * params.tiles_per_row, radix::kThreads,
+           offsetof(Tile, keys) + params.tile_keys * sizeof(typename Io::Key), io, params, pass);
+  }
 }
 
 }  // namespace baracuda::gpu

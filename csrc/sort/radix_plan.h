@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "common/basics.h"
+#include "common/target.h"
 #include "common/workspace.h"
 
 namespace baracuda {
@@ -11,7 +12,8 @@ namespace baracuda {
 struct RadixTuning {
   static constexpr int kThreads = 512;
   static constexpr int kMaxItems = 16;
-  static constexpr int kTileBytes = 60 << 10;  // fits the shared memory of every supported card
+  static constexpr int kTileBytes = 64 << 10;
+  static constexpr int kBinBytes = 5 << 10;  // at most, beside the tile
   // A block of the histogram pass counts a power of two of keys between these.
   static constexpr int64_t kMinHistogramKeys = 1 << 12;
   static constexpr int64_t kMaxHistogramKeys = 1 << 15;
@@ -27,14 +29,20 @@ struct RadixProblem {
   int key_size, position_size;
   int key_bits;        // the low bits that can differ
   int max_digit_bits;  // the kernel has 2^this bins
+  Target target;
 
   int passes() const { return static_cast<int>(ceil_div(std::max(key_bits, 1), max_digit_bits)); }
   int digit_bits() const { return static_cast<int>(ceil_div(std::max(key_bits, 1), passes())); }
-  int64_t tiles_per_row() const {
-    return ceil_div(length, RadixTuning::kThreads * radix_items(key_size, position_size));
+  // Where shared memory is short, the last warps of a block go without keys.
+  int tile_keys() const {
+    const int warp_keys = 32 * radix_items(key_size, position_size);
+    const int most = warp_keys * RadixTuning::kThreads / 32;
+    const int64_t room = target.shared_bytes - RadixTuning::kBinBytes - most * position_size;
+    return std::min<int>(most, room / key_size / warp_keys * warp_keys);
   }
-  int64_t histogram_keys(int multiprocessors) const {
-    return std::clamp(int64_t{1} << ceil_log2(rows * length / (4 * multiprocessors)),
+  int64_t tiles_per_row() const { return ceil_div(length, tile_keys()); }
+  int64_t histogram_keys() const {
+    return std::clamp(int64_t{1} << ceil_log2(rows * length / (4 * target.multiprocessors)),
                       RadixTuning::kMinHistogramKeys, RadixTuning::kMaxHistogramKeys);
   }
 };

@@ -3,7 +3,8 @@
 // A word is a prefix of the key above the slot's position, so no two words tie. Keys of up to 16
 // bits fit whole. Wider ones are scaled to the row's own range; the few neighbours that then share
 // a prefix are put right by odd-even passes on the whole keys. A row with too many of them is
-// sorted again a digit at a time, which bounds the cost of any input.
+// sorted again by the digits of the range that is still out of order, which bounds the cost of any
+// input.
 #pragma once
 
 #include "common/ordered_key.h"
@@ -74,7 +75,7 @@ struct RowSort {
       __syncthreads();  // the padding has changed
       fetch(words, values);
       if (!(order.flip ? repair<true>(values, words) : repair<false>(values, words))) {
-        sort_by_digits(words);
+        sort_by_digits(disordered_range(values), words);
         fetch(words, values);
       }
     }
@@ -99,22 +100,15 @@ struct RowSort {
     return *reinterpret_cast<T*>(network.exchange.chunk(thread));
   }
 
-  // The row's least magnitude but zero, and its greatest.
   struct Range {
     Bits low, high;
   };
 
-  __device__ __forceinline__ Range magnitude_range(const Values& values) const {
-    Range range{KeyOrder<Bits>::kOnes, 0};
+  // The range that covers those of all the row's threads.
+  __device__ __forceinline__ Range across_row(Range range) const {
     const auto widen = [&](Range other) {
       range = {min(range.low, other.low), max(range.high, other.high)};
     };
-#pragma unroll
-    for (int i = 0; i < kItems; ++i) {
-      // Less one, zero wraps round to the top and drops out of the minimum.
-      range = {min(range.low, Value::magnitude(values[i]) - 1),
-               Value::at_least(values[i], range.high)};
-    }
     for (int distance = 1; distance < min(network.row_threads, 32); distance *= 2) {
       widen({__shfl_xor_sync(kWholeWarp, range.low, distance),
              __shfl_xor_sync(kWholeWarp, range.high, distance)});
@@ -124,6 +118,19 @@ struct RowSort {
       __syncthreads();
       for (int other = 0; other < network.row_threads; other += 32) widen(mailbox<Range>(other));
     }
+    return range;
+  }
+
+  // The row's least magnitude but zero, and its greatest.
+  __device__ __forceinline__ Range magnitude_range(const Values& values) const {
+    Range range{KeyOrder<Bits>::kOnes, 0};
+#pragma unroll
+    for (int i = 0; i < kItems; ++i) {
+      // Less one, zero wraps round to the top and drops out of the minimum.
+      range = {min(range.low, Value::magnitude(values[i]) - 1),
+               Value::at_least(values[i], range.high)};
+    }
+    range = across_row(range);
     ++range.low;
     if (kFloat) range.low = min(range.low, order.infinity);
     return range;
@@ -201,17 +208,34 @@ struct RowSort {
     }
   }
 
-  // A least-significant-digit radix sort, whose stable pass is the network.
-  __device__ __forceinline__ void sort_by_digits(Words& positions) const {
+  // The keys that neighbours out of order span. Every key outside it is already in its place.
+  __device__ __forceinline__ Range disordered_range(const Values& values) const {
+    // repair() has left each thread's first value in its mailbox.
+    const bool is_last = network.thread + 1 == network.row_threads;
+    Bits next = is_last ? KeyOrder<Bits>::kOnes : order.encode(mailbox<Bits>(network.thread + 1));
+    Range range{KeyOrder<Bits>::kOnes, 0};
 #pragma unroll
-    for (int i = 0; i < kItems; ++i) positions[i] = slot(i);
+    for (int i = kItems - 1; i >= 0; --i) {
+      const Bits key = order.encode(values[i]);
+      if (key > next) range = {min(range.low, next), max(range.high, key)};
+      next = key;
+    }
+    __syncthreads();
+    range = across_row(range);
+    return {min(range.low, range.high), range.high};
+  }
+
+  // A least-significant-digit radix sort, whose stable pass is the network. Keys outside the range
+  // tie with its ends, and so stay where they are.
+  __device__ __forceinline__ void sort_by_digits(Range range, Words& positions) const {
+    const int bits = 64 - __clzll(range.high - range.low);
 #pragma unroll 1
-    for (int shift = 0; shift < 8 * sizeof(Bits); shift += 32 - log_slots) {
+    for (int shift = 0; __syncthreads_or(shift < bits); shift += 32 - log_slots) {
       Words words;
 #pragma unroll
       for (int i = 0; i < kItems; ++i) {
-        const auto digit = static_cast<uint32_t>(order.encode(row[positions[i]]) >> shift);
-        words[i] = digit << log_slots | slot(i);
+        const Bits key = min(max(order.encode(row[positions[i]]), range.low), range.high);
+        words[i] = static_cast<uint32_t>((key - range.low) >> shift) << log_slots | slot(i);
       }
       network.sort(words);
       __syncthreads();

@@ -14,6 +14,7 @@ template <class From, class To>
 __global__ __launch_bounds__(kBlockThreads) void transpose_tiles(const From* in, To* out,
                                                                  int64_t height, int64_t width,
                                                                  int log_height, int log_width) {
+  await_earlier_kernels();
   constexpr int kTile = 1 << kLogTransposeTile, kItems = kTile / kBlockThreads;
   __shared__ From tile[kTile + kTile / 32];
   const auto at = [&](int y, int x) -> From& {

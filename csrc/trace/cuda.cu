@@ -14,6 +14,7 @@ constexpr int kLoadsInFlight = 4;
 template <class T>
 __global__ __launch_bounds__(kMaxGroup) void sum_diagonals(const __grid_constant__ TraceArgs args,
                                                            int log_group) {
+  await_earlier_kernels();
   using A = Accumulator<TraceOf<T>>;
   __shared__ A partial[kMaxGroup];
   const int group = 1 << log_group, member = threadIdx.x & (group - 1);
@@ -38,6 +39,7 @@ __global__ __launch_bounds__(kMaxGroup) void sum_diagonals(const __grid_constant
 
 template <class Bits>
 __global__ void write_diagonals(DiagonalArgs args, int64_t length) {
+  await_earlier_kernels();
   const int64_t matrix = global_thread() / length, i = global_thread() % length;
   if (matrix >= args.batch) return;
   static_cast<Bits*>(args.out)[(matrix * args.rows + i) * args.columns + i] =

@@ -1,0 +1,74 @@
+// What the long-row sorts share: they take contiguous rows, a bounded number at a time.
+#include "sort/plan.h"
+#include "sort/transpose.cuh"
+
+namespace baracuda::gpu {
+namespace {
+
+// How many of `p.outer` rows can be sorted with their scratch in the indices of the others.
+int64_t rows_on_borrowed_scratch(Variant variant, SortProblem p, int64_t index_size,
+                                 const Target& target) {
+  const int64_t rows = p.outer, row_bytes = p.length * index_size;
+  p.outer = 1;
+  p.outer = rows * row_bytes / (row_bytes + turn_bytes(variant, p, target));
+  while (p.outer > 0 && turn_bytes(variant, p, target) > size_t(rows - p.outer) * row_bytes)
+    --p.outer;
+  return p.outer;
+}
+
+void sort_in_turns(const Stream& stream, Variant variant, const SortProblem& p,
+                   const SortArgs& args, void* scratch) {
+  const int64_t row_bytes = p.length * size_of(p.dtype);
+  const int64_t own = rows_per_turn(variant, p, stream.target);
+  SortProblem turn = p;
+  for (int64_t row = 0; row < p.outer; row += turn.outer) {
+    turn.outer = p.outer - row;
+    if (turn.outer > own) {
+      turn.outer = std::max(
+          own, rows_on_borrowed_scratch(variant, turn, args.indices.element_size(), stream.target));
+    }
+    // The rows after this turn have no indices yet.
+    (variant == Variant::kMerge ? sort_by_merging : sort_by_radix)(
+        stream, turn,
+        {static_cast<const char*>(args.input) + row * row_bytes,
+         static_cast<char*>(args.values) + row * row_bytes, args.indices.from(row * p.length),
+         args.descending},
+        turn.outer > own ? args.indices.from((row + turn.outer) * p.length).data : scratch);
+  }
+}
+
+template <class From>
+void transpose_positions(const Stream& stream, const SortProblem& p, const void* positions,
+                         MutableIndices indices) {
+  const auto* from = static_cast<const From*>(positions);
+  if (indices.wide) {
+    transpose(stream, from, static_cast<uint64_t*>(indices.data), p.outer, p.inner, p.length);
+  } else {
+    transpose(stream, from, static_cast<uint32_t*>(indices.data), p.outer, p.inner, p.length);
+  }
+}
+
+}  // namespace
+
+void sort(const Stream& stream, Variant variant, const SortProblem& p, const SortArgs& args,
+          void* scratch) {
+  if (variant == Variant::kNetwork) return sort_by_network(stream, p, args);
+  Workspace workspace(scratch);
+  const LongSortBuffers buffers(workspace, variant, p, stream.target);
+  if (p.inner == 1) return sort_in_turns(stream, variant, p, args, buffers.turn);
+
+  // Scattering along a strided dim would write a sector for each element.
+  switch_bits(size_of(p.dtype), [&](auto zero) {
+    using Bits = decltype(zero);
+    auto* values = static_cast<Bits*>(args.values);
+    transpose(stream, static_cast<const Bits*>(args.input), values, p.outer, p.length, p.inner);
+    sort_in_turns(stream, variant, {p.rows(), p.length, 1, p.dtype},
+                  {values, buffers.values, buffers.positions, args.descending}, buffers.turn);
+    transpose(stream, static_cast<const Bits*>(buffers.values), values, p.outer, p.inner, p.length);
+  });
+  (buffers.positions.wide
+       ? transpose_positions<uint64_t>
+       : transpose_positions<uint32_t>)(stream, p, buffers.positions.data, args.indices);
+}
+
+}  // namespace baracuda::gpu

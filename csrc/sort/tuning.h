@@ -1,0 +1,59 @@
+// The thresholds behind every choice in the sort family's GPU kernels.
+#pragma once
+
+#include "common/basics.h"
+
+namespace baracuda {
+
+struct SortTuning {
+  // The network. Rows up to kShortRow take kShortItems keys a thread, so as not to pad them.
+  static constexpr int kShortRow = 16;
+  static constexpr int kShortItems = 8;
+  static constexpr int kMaxThreads = 512;
+  static constexpr int kMinThreads = 32;
+  static constexpr int kMinThreadsShortOrStrided = 128;
+  static constexpr int kStridedRows = 8;  // neighbouring columns a block takes, to fill sectors
+  static constexpr int kRepairPatience = 4;
+  static constexpr int long_items(int element_size) { return element_size == 8 ? 16 : 32; }
+
+  static constexpr int kRadixDigitBits = 8;
+
+  // Merging. A tile must leave room for one stride of each run, which is at most a quarter of it.
+  static constexpr int kSampleStride = 16;
+  static constexpr int kLogSlotsPerRun = 6;
+  static constexpr int kLogMinTile = 10;
+  static constexpr int kLogMaxTile = 12;
+  static constexpr int log_max_run(int element_size) { return element_size == 8 ? 12 : 13; }
+  static constexpr int kMaxMergePasses = 8;
+  // Merging has the longer chain of small launches. With this many keys it wins all the same:
+  // against a network row that is mostly padding, and against radix passes over 32-bit keys.
+  static constexpr int64_t kMinElementsToMerge = 1 << 22;
+  static constexpr int64_t kAlwaysMergedRow = 1 << 17;
+  static constexpr int64_t kMaxRowWithoutWorkspace = 4096;
+  static constexpr double least_network_fill(int threads) {
+    return threads < kMaxThreads ? 0.6 : 0.85;
+  }
+
+  // A few rows of this length fill the card, so they take turns at a workspace of bounded size.
+  static constexpr int64_t kHugeRow = 1000000;
+  static constexpr int kHugeRowWorkspaceBytes = 18;  // for each element of one row
+
+  // The backward pass.
+  static constexpr int kMoveTile = 2048;  // elements a block takes, unless a row is longer
+  static constexpr int kMoveColumns = 32;
+  static constexpr int kMinStagedColumnBytes = 16;
+  static constexpr int kPreferredStagedBytes = 64 << 10;
+  static constexpr int kMaxWindows = 3;  // each window of a row reads all of the row's indices
+  static constexpr int64_t kLongStagedRow = 1 << 15;
+  static constexpr int64_t kMaxStagedTile = 1 << 19;
+  // Longer permutations are dealt into buckets, each of which fills one window of the row.
+  static constexpr int64_t kMinBucketedElements = 5 << 17;
+  static constexpr int kLogMinBucket = 12;
+  static constexpr int kLogBucketsWanted = 8;
+  static constexpr int kMaxBuckets = 2048;  // in a row
+  // With more buckets a tile sends too few elements to each, so longer rows are dealt twice.
+  static constexpr int64_t kMaxDealtOnce = 1 << 25;
+  static constexpr int kLogLargeBucket = 22;
+};
+
+}  // namespace baracuda
