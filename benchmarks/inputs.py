@@ -29,7 +29,8 @@ def make_keys(
     if not dtype.is_floating_point:
         limits, generator = torch.iinfo(dtype), _generator(device, 0)
         keys = torch.empty(shape, dtype=dtype, device=device)
-        return keys.random_(limits.min, limits.max, generator=generator)
+        low, high = (0, 1000) if kind == "labels" else (limits.min, limits.max)
+        return keys.random_(low, high, generator=generator)
     wide = torch.promote_types(dtype, torch.float32)
     return KEYS[kind](normal(shape, wide, device), dim).to(dtype)
 

@@ -78,6 +78,7 @@ def _sort_points() -> Iterator[Point]:
             yield "length", f"{dtype_name(dtype)}, {amount}", n, problem, SORT_BOTH_WAYS
     kinds = [(k, d) for k, d in product(KEYS, (float32, bfloat16, float64)) if k != "normal"]
     kinds += [("uniform", dtype) for dtype in (torch.int8, torch.int16, torch.int32, torch.int64)]
+    kinds += [("labels", dtype) for dtype in (torch.int32, torch.int64)]
     for (kind, dtype), n in product(kinds, SOME_LENGTHS):
         problem = SortProblem((2**24 // n, n), dtype, kind)
         yield "keys", f"{dtype_name(dtype)}, {kind}", n, problem, SORT

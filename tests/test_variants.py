@@ -51,14 +51,14 @@ def every_plan(plan_type, descriptor, device, gpu_variants):
         (F64, 1, 8192, "clusters"),
         # Merged once, with few runs and with many; and twice, with a short last group.
         (F32, 2, 20001, "some specials"),
-        (torch.int32, 3, 17000, "few distinct"),
+        (F32, 3, 17000, "few distinct"),
         (F32, 1, 17000, "sorted"),
-        (torch.int64, 2, 9000, "tiny"),
         (F64, 1, 200001, "clusters"),
         (F64, 2, 270003, "some specials"),
         # Several radix tiles, with all passes, some and none.
         (F32, 2, 140001, "some specials"),
-        (F32, 1, 140000, "few bytes vary"),
+        (torch.int32, 3, 17000, "few bytes vary"),
+        (torch.int64, 2, 9000, "tiny"),
         (F16, 1, 17000, "sorted"),
         (BF16, 2, 17000, "mostly zero"),
         (torch.uint8, 1, 40000, "normal"),
@@ -87,6 +87,37 @@ def test_sort_along_a_middle_dim(device, dtype, shape):
     checks.check_sort(random_bits(shape, dtype).to(device), 1, index_dtype=index_dtype)
 
 
+def check_variants(x, descending, device, variants):
+    expected_values, expected_indices = reference.sort(x, -1, descending)
+    rows, length = x.shape
+    descriptor = bt.MsortDescriptor(
+        batch=rows, row_len=length, descending=descending, dtype=x.dtype
+    )
+    for plan, workspace in every_plan(bt.MsortPlan, descriptor, device, variants):
+        values = torch.empty_like(x, device=device)
+        indices = torch.empty_like(values, dtype=torch.int32 if descending else torch.int64)
+        plan.run(x.to(device), values, indices, workspace)
+        assert_same_bits(indices.cpu().long(), expected_indices, plan)
+        assert_same_bits(values.cpu(), expected_values, plan)
+
+
+@pytest.mark.parametrize("descending", [False, True])
+def test_long_64_bit_rows_sorted_by_prefix(device, descending):
+    x = torch.randn(64, 2**14 + 5, dtype=F64)
+    noise = 1e-14 * torch.randn_like(x)
+    x[0, :20] = 1 + noise[0, :20]  # a run short enough to repair
+    x[1, :33] = 1 + noise[1, :33]  # one too long, so the row is sorted again
+    x[2] = x[2].round() + noise[2]  # clusters, which the sample sees
+    x[3] = x[3].round()  # long runs of ties, already in order
+    x[4, -3:] = 9 + noise[4, -3:]  # runs at both ends of a row
+    x[4, :3] = -9 + noise[4, :3]
+    x[5] = x[5].sort(descending=descending).values
+    x[6, :300] = torch.tensor([0.0, -0.0, 5e-324, -5e-324, math.nan, -math.nan], dtype=F64).repeat(
+        50
+    )
+    check_variants(x, descending, device, ["radix"])
+
+
 @pytest.mark.parametrize("run", [1024, 2048, 4096])
 def test_keys_that_fill_a_merged_tile_to_its_bound(device, run):
     """Ties end at every 16th key in a run's lower half, and start there in its upper half."""
@@ -99,17 +130,19 @@ def test_keys_that_fill_a_merged_tile_to_its_bound(device, run):
 
 @pytest.mark.parametrize(
     ("dtype", "length", "variants"),
-    [(F32, 2000, ["network", "merge", "radix"]), (F64, 11000, ["merge", "radix"])],
+    [
+        (F32, 2000, ["network", "merge", "radix"]),
+        (F64, 11000, ["merge", "radix"]),
+        (torch.int32, 17000, ["merge"]),
+        (torch.int64, 9000, ["merge"]),
+    ],
     ids=str,
 )
-def test_sort_variants_on_one_problem(device, dtype, length, variants):
-    x = make_keys("some specials", 2, length, dtype, "cpu")
-    descriptor = bt.MsortDescriptor(batch=2, row_len=length, descending=False, dtype=dtype)
-    for plan, workspace in every_plan(bt.MsortPlan, descriptor, device, variants):
-        values = torch.empty_like(x, device=device)
-        indices = torch.empty_like(values, dtype=torch.int64)
-        plan.run(x.to(device), values, indices, workspace)
-        assert_same_bits(indices.cpu(), reference.sort(x)[1], plan)
+@pytest.mark.parametrize("descending", [False, True])
+def test_sort_variants_on_one_problem(device, dtype, length, variants, descending):
+    check_variants(
+        make_keys("some specials", 2, length, dtype, "cpu"), descending, device, variants
+    )
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,9 @@ void group_as(const Stream& stream, Indices ids, int64_t rows, int64_t segments,
     return launch(stream, rank_ids<Word>, ceil_div(rows * 32, kRankThreads), kRankThreads, 0, io,
                   rows);
   }
-  radix_sort(stream, grouping_problem(rows, segments, out.ids.wide, stream.target), io, scratch);
+  const RadixProblem problem = grouping_problem(rows, segments, out.ids.wide, stream.target);
+  Workspace workspace(scratch);
+  radix_sort(stream, problem, io, RadixBuffers(workspace, problem));
 }
 
 __global__ void expand_offsets(Indices offsets, int64_t segments, int64_t rows, int64_t* ids) {

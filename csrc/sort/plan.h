@@ -51,6 +51,27 @@ inline RadixProblem radix_problem(const SortProblem& p, const Target& target) {
           target};
 }
 
+inline bool sorts_by_prefix(const RadixProblem& p) {
+  return p.key_size == 8 && p.length >= SortTuning::kPrefixSample &&
+         p.rows * p.length >= SortTuning::kMinPrefixElements;
+}
+
+struct PrefixRow {
+  uint64_t varying_bits;
+  int skipped_bits;
+};
+
+struct RadixSortBuffers {
+  RadixSortBuffers(Workspace& workspace, const RadixProblem& p)
+      : radix(workspace, p),
+        prefix_rows(workspace.take<PrefixRow>(sorts_by_prefix(p) ? p.rows : 0)),
+        retries(workspace.take<RowSummary>(sorts_by_prefix(p) ? p.rows : 0)) {}
+
+  RadixBuffers radix;
+  PrefixRow* prefix_rows;
+  RowSummary* retries;
+};
+
 // A merging block also holds the positions that its keys bring.
 struct TileShape {
   TileShape(int log_slots, bool merges, DType dtype, const Target& target) {
@@ -128,9 +149,10 @@ inline Variant fastest_sort(const SortProblem& p, const Target& target) {
                ? Variant::kMerge
                : Variant::kNetwork;
   }
-  const bool merges =
-      can_merge(p) && (size_of(p.dtype) == 8 || p.length <= Tuning::kAlwaysMergedRow ||
-                       (many && MergeShape(p, target).count == 2));
+  // Integers mostly use few of their digits, and the radix sort skips the rest.
+  if (!can_merge(p) || !is_float(p.dtype)) return Variant::kRadix;
+  const bool merges = size_of(p.dtype) == 8 || p.length <= Tuning::kAlwaysMergedRow ||
+                      (many && MergeShape(p, target).count == 2);
   return merges ? Variant::kMerge : Variant::kRadix;
 }
 
@@ -170,7 +192,7 @@ struct MergeBuffers {
 
 inline size_t turn_bytes(Variant variant, const SortProblem& p, const Target& target) {
   return variant == Variant::kMerge ? bytes_for<MergeBuffers>(p, target)
-                                    : bytes_for<RadixBuffers>(radix_problem(p, target));
+                                    : bytes_for<RadixSortBuffers>(radix_problem(p, target));
 }
 
 // The rows that the workspace has room for.

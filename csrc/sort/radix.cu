@@ -1,7 +1,7 @@
 // Rows of any length, by their digits.
 #include "common/ordered_key.h"
 #include "sort/plan.h"
-#include "sort/radix.cuh"
+#include "sort/radix_prefix.cuh"
 
 namespace baracuda::gpu {
 namespace {
@@ -36,7 +36,13 @@ void sort_rows(const Stream& stream, const SortProblem& p, const SortArgs& args,
                                  static_cast<Bits*>(args.values),
                                  args.indices,
                                  {p.dtype, args.descending}};
-  radix_sort(stream, radix_problem(p, stream.target), io, scratch);
+  const RadixProblem problem = radix_problem(p, stream.target);
+  Workspace workspace(scratch);
+  const RadixSortBuffers buffers(workspace, problem);
+  if constexpr (sizeof(Bits) == 8) {
+    if (sorts_by_prefix(problem)) return radix_sort_by_prefix(stream, problem, io, buffers);
+  }
+  radix_sort(stream, problem, io, buffers.radix);
 }
 
 }  // namespace

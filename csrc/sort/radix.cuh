@@ -361,30 +361,42 @@ __global__ __launch_bounds__(kThreads, 2) void scatter_digit(const __grid_consta
   });
 }
 
-}  // namespace radix
-
+// Clears the scratch and counts the digits.
 template <class Io>
-void radix_sort(const Stream& stream, const RadixProblem& problem, const Io& io, void* scratch) {
-  using Tile = radix::Tile<Io>;
-  static_assert(offsetof(Tile, keys) <= sizeof(Tile::positions) + RadixTuning::kBinBytes);
-  Workspace workspace(scratch);
-  const RadixBuffers buffers(workspace, problem);
-  const radix::Params params{buffers,
-                             problem.length,
-                             static_cast<uint32_t>(problem.tiles_per_row()),
-                             problem.tile_keys(),
-                             problem.passes(),
-                             problem.digit_bits()};
+Params count(const Stream& stream, const RadixProblem& problem, const Io& io,
+             const RadixBuffers& buffers) {
+  const Params params{buffers,
+                      problem.length,
+                      static_cast<uint32_t>(problem.tiles_per_row()),
+                      problem.tile_keys(),
+                      problem.passes(),
+                      problem.digit_bits()};
   clear(stream, buffers.summaries,
         static_cast<char*>(buffers.keys) - reinterpret_cast<char*>(buffers.summaries));
   const int64_t block_keys = problem.histogram_keys();
   const int64_t blocks_per_row = ceil_div(problem.length, block_keys);
-  launch(stream, radix::count_digits<Io>, problem.rows * blocks_per_row, radix::kThreads, 0, io,
-         params, blocks_per_row, block_keys);
+  launch(stream, count_digits<Io>, problem.rows * blocks_per_row, kThreads, 0, io, params,
+         blocks_per_row, block_keys);
+  return params;
+}
+
+// Sorts each row by the digits that its summary marks as varying.
+template <class Io>
+void scatter(const Stream& stream, int64_t rows, const Io& io, const Params& params) {
+  constexpr size_t kBeforeKeys = offsetof(Tile<Io>, keys);
+  static_assert(kBeforeKeys <= sizeof(Tile<Io>::positions) + RadixTuning::kBinBytes);
   for (int pass = 0; pass < params.passes; ++pass) {
-    launch(stream, radix::scatter_digit<Io>, problem.rows * params.tiles_per_row, radix::kThreads,
-           offsetof(Tile, keys) + params.tile_keys * sizeof(typename Io::Key), io, params, pass);
+    launch(stream, scatter_digit<Io>, rows * params.tiles_per_row, kThreads,
+           kBeforeKeys + params.tile_keys * sizeof(typename Io::Key), io, params, pass);
   }
+}
+
+}  // namespace radix
+
+template <class Io>
+void radix_sort(const Stream& stream, const RadixProblem& problem, const Io& io,
+                const RadixBuffers& buffers) {
+  radix::scatter(stream, problem.rows, io, radix::count(stream, problem, io, buffers));
 }
 
 }  // namespace baracuda::gpu

@@ -17,6 +17,11 @@ struct SortTuning {
   static constexpr int long_items(int element_size) { return element_size == 8 ? 16 : 32; }
 
   static constexpr int kRadixDigitBits = 8;
+  // 64-bit keys are sorted by a prefix, once the passes saved outweigh the launches added.
+  static constexpr int64_t kMinPrefixElements = 1 << 20;
+  static constexpr int kPrefixExtraBits = 14;
+  static constexpr int kPrefixSample = 2048;
+  static constexpr int kPrefixRepairItems = 8;
 
   // Merging. A tile must leave room for one stride of each run, which is at most a quarter of it.
   static constexpr int kSampleStride = 16;
