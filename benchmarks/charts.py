@@ -89,7 +89,7 @@ def _lines(points: Sequence[Result], title: str, x_label: str) -> Figure:
         if r.tags["series"] == "keys":  # too many lines for one panel
             panel, line = line.split(", ")
             if panel.startswith("int"):
-                panel, line = "integers", panel
+                panel, line = "integers", f"{panel}, {line}"
         if panel:
             panels[panel][line].append(r)
     labels = list(dict.fromkeys(line for lines in panels.values() for line in lines))

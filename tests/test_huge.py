@@ -35,18 +35,20 @@ def assert_stably_sorted(x, values, indices, dim):
 
 
 @pytest.mark.parametrize(
-    ("shape", "dim"),
+    ("shape", "dim", "dtype"),
     [
-        ((2**21 + 3, 1024), 1),
-        ((1024, 2**21 + 3), 0),
-        ((2**15 + 1, 2**16), 1),
-        ((2**16, 2**15 + 1), 0),
-        ((LIMIT + 1025,), 0),
+        ((2**21 + 3, 1024), 1, DTYPE),
+        ((1024, 2**21 + 3), 0, DTYPE),
+        ((2**15 + 1, 2**16), 1, DTYPE),
+        ((2**16, 2**15 + 1), 0, DTYPE),
+        ((LIMIT + 1025,), 0, DTYPE),
+        ((2**14 + 1, 2**17), 1, torch.float32),  # merged once
+        ((2**30 + 5,), 0, torch.float64),  # and four times
     ],
     ids=str,
 )
-def test_sort_and_its_backward(cuda, shape, dim):
-    x = torch.randn(shape, dtype=DTYPE, device=cuda)
+def test_sort_and_its_backward(cuda, shape, dim, dtype):
+    x = torch.randn(shape, dtype=dtype, device=cuda)
     values, indices = bt.msort(x, dim)
     assert_stably_sorted(x, values, indices, dim)
     assert torch.equal(bits(bt.msort_backward(values, indices, dim)), bits(x))
