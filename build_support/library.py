@@ -82,6 +82,7 @@ def _cuda_compile_command(toolkit: cuda.Toolkit) -> list[str]:
         *_COMMON_FLAGS,
         "--expt-relaxed-constexpr",
         "-DBARACUDA_CUDA",
+        f"-DBARACUDA_OLD_PTX={int(any(t.ptx and t.capability < 90 for t in targets))}",
         f"-Xcompiler={','.join(_HOST_FLAGS)}",
         "-Xfatbin=-compress-all",
         *(["--threads=2"] if len(targets) > 1 else []),

@@ -83,6 +83,16 @@ def toolkit(folder, release):
     return nvcc
 
 
+@pytest.mark.parametrize(
+    ("arch_list", "old"), [("all", 0), ("8.0 9.0+PTX", 0), ("8.9+PTX 12.0a", 1), ("Ampere", 1)]
+)
+def test_ptx_whose_kernels_cannot_await_each_other_is_flagged(arch_list, old, build, monkeypatch):
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", arch_list)
+    monkeypatch.setattr(build.cuda.Toolkit, "capabilities", lambda self: CUDA_13)
+    command = build._cuda_compile_command(build.cuda.Toolkit("nvcc"))
+    assert f"-DBARACUDA_OLD_PTX={old}" in command
+
+
 @pytest.mark.parametrize(("release", "expected"), [("12.8", "home"), ("11.8", "path")])
 def test_cuda_home_comes_first_unless_it_is_too_old(
     release, expected, build, monkeypatch, tmp_path

@@ -17,16 +17,14 @@ Target describe_device(const char* op, int index) {
       return value;
     };
     const int major = attribute(cudaDevAttrComputeCapabilityMajor);
-    const int own = 100 * major + 10 * attribute(cudaDevAttrComputeCapabilityMinor);
-    // Kernels that the driver translates from an older architecture would not wait for each other.
-    bool native = false;
-    for (const int built : {__CUDA_ARCH_LIST__}) native |= built / 100 == major && built <= own;
+    // The driver may pick PTX from before sm_90, whose kernels would not wait for each other.
+    const bool overlaps_launches = major >= 9 && !BARACUDA_OLD_PTX;
     targets[index] = {true,
                       attribute(cudaDevAttrMultiProcessorCount),
                       attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
                       attribute(cudaDevAttrL2CacheSize),
                       major >= 9,
-                      major >= 9 && native};
+                      overlaps_launches};
   }
   return targets[index];
 }
