@@ -17,8 +17,15 @@ from build_support import architectures, cuda, pytorch
 from build_support.settings import BUILD_DIR, BuildError, report, switch, wants_cuda, words
 
 _SOURCES = Path("csrc")
-# Without contraction, a sum has the same bits whichever vector code the CPU picks at run time.
-_HOST_FLAGS = ["-fPIC", "-fvisibility=hidden", "-fvisibility-inlines-hidden", "-ffp-contract=off"]
+_HOST_FLAGS = [
+    "-fPIC",
+    "-fvisibility=hidden",
+    "-fvisibility-inlines-hidden",
+    # A sum then has the same bits whichever vector code the CPU picks at run time.
+    "-ffp-contract=off",
+    # Changes no result, and lets GCC use vectors in loops that choose between floats.
+    "-fno-trapping-math",
+]
 _COMMON_FLAGS = ["-std=c++17", "-O3", f"-I{_SOURCES}"]
 _SANITIZER_FLAGS = [
     "-fsanitize=address,undefined",

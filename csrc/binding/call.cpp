@@ -1,6 +1,7 @@
 #include "binding/call.h"
 
 #include <dlfcn.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 
@@ -23,6 +24,22 @@ void* current_stream(const char* op, int32_t device) {
     fail(op, "this PyTorch gives no CUDA stream for device ", device);
   }
   return stream;
+}
+
+// The C library maps a large block afresh each time, and faulting it in 4 KiB at a time takes
+// longer than most kernels do. Smaller blocks are recycled, and share their mapping with other
+// owners.
+void prefer_huge_pages([[maybe_unused]] const Operand& fresh) {
+#ifdef MADV_HUGEPAGE
+  constexpr int64_t kMinBytes = 32 << 20, kHugePage = 2 << 20;
+  const int64_t bytes = fresh.numel * size_of(fresh.dtype);
+  if (fresh.device.cuda || bytes < kMinBytes) return;
+  const auto start = reinterpret_cast<int64_t>(fresh.write());
+  const int64_t skipped = round_up(start, kHugePage) - start;
+  // Only a hint, so a refusal changes nothing.
+  madvise(static_cast<char*>(fresh.write()) + skipped, (bytes - skipped) / kHugePage * kHugePage,
+          MADV_HUGEPAGE);
+#endif
 }
 
 }  // namespace
@@ -112,7 +129,9 @@ Operand Call::allocate(const Shape& shape, DType dtype) const {
          elements * size_of(dtype), " bytes on ", device_, " for shape ", to_string(shape), " of ",
          name_of(dtype));
   }
-  return Operand(op, "the output", Tensor(handle), DTypes::kAll);
+  Operand out(op, "the output", Tensor(handle), DTypes::kAll);
+  prefer_huge_pages(out);
+  return out;
 }
 
 Scratch Call::allocate_workspace(size_t bytes) const {

@@ -29,6 +29,20 @@ BARACUDA_INLINE A multiply(A a, A b) {
 }
 
 template <class A>
+using BitsOf = std::conditional_t<sizeof(A) == 4, uint32_t, uint64_t>;
+
+// `first ? a : b`. GCC turns a chain of those into branches, which keep a loop from using vectors.
+template <class A>
+BARACUDA_INLINE A choose(bool first, A a, A b) {
+#ifdef __CUDA_ARCH__
+  return first ? a : b;
+#else
+  const auto mask = -BitsOf<A>{first};
+  return bit_cast<A>((bit_cast<BitsOf<A>>(a) & mask) | (bit_cast<BitsOf<A>>(b) & ~mask));
+#endif
+}
+
+template <class A>
 struct Sum {
   using State = A;
   BARACUDA_INLINE State lift(A value, int64_t) const { return value; }
@@ -56,7 +70,7 @@ struct Extremum {
 
   // Reverses the order for a minimum, and is its own inverse.
   BARACUDA_INLINE A mirror(A value) const {
-    using Bits = std::conditional_t<sizeof(A) == 4, uint32_t, uint64_t>;
+    using Bits = BitsOf<A>;
     constexpr Bits kFlip = std::is_integral_v<A> ? ~Bits{0} : ~(~Bits{0} >> 1);
     return bit_cast<A>(bit_cast<Bits>(value) ^ (smallest ? kFlip : 0));
   }
@@ -64,8 +78,8 @@ struct Extremum {
     return {mirror(value), static_cast<Row>(row)};
   }
   BARACUDA_INLINE State combine(State a, State b) const {
-    const bool beaten = !(b.score <= a.score) && a.score == a.score;
-    return {beaten ? b.score : a.score, beaten ? b.row : a.row};
+    const bool beaten = !(b.score <= a.score) & (a.score == a.score);
+    return {choose(beaten, b.score, a.score), choose(beaten, b.row, a.row)};
   }
   BARACUDA_INLINE State neutral() const {
     using Limits = std::numeric_limits<A>;

@@ -84,26 +84,34 @@ class GroupedReduction {
     const auto coming = [&, start = source + columns.source(0)](int64_t i) {
       return start + row_at(std::min(i, problem_.rows - 1)) * stride;
     };
+    const auto reducer = reduction_.reducer;
     State states[TileTuning::kColumns];
     for (int64_t begin = first, end; begin < last; begin = end) {
       end = run_end(begin, last);
       const int64_t segment = grouping_.ids[begin];
       if (!in_range(segment, problem_.segments)) continue;
-      const auto absorb = [&](int64_t i, auto merge) {
+      // Returns a function from an offset to the state of that element of the i-th row.
+      const auto visit = [&](int64_t i) {
         __builtin_prefetch(coming(i + TileTuning::kPageLookahead), 0, 2);
         columns.prefetch(coming(i + TileTuning::kRowLookahead));
         const int64_t row = row_at(i);
-        const T* values = source + row * stride;
+        return [=, values = source + row * stride](int64_t from) {
+          return reducer.lift(A(values[from]), row);
+        };
+      };
+      const auto absorb = [&](auto... rows) {
         columns.for_each([&](int64_t c, int64_t from, int64_t) {
-          states[c] = merge(c, reduction_.reducer.lift(A(values[from]), row));
+          State state = states[c];
+          ((state = reducer.combine(state, rows(from))), ...);
+          states[c] = state;
         });
       };
-      absorb(begin, [](int64_t, State state) { return state; });
-      for (int64_t i = begin + 1; i < end; ++i) {
-        absorb(i, [&](int64_t c, State state) {
-          return reduction_.reducer.combine(states[c], state);
-        });
-      }
+      columns.for_each(
+          [&, row = visit(begin)](int64_t c, int64_t from, int64_t) { states[c] = row(from); });
+      int64_t i = begin + 1;
+      // Rows read side by side wait for memory together, and share one trip to the states.
+      for (; i + 4 <= end; i += 4) absorb(visit(i), visit(i + 1), visit(i + 2), visit(i + 3));
+      for (; i < end; ++i) absorb(visit(i));
       if (continues(begin) || continues(end)) {
         std::copy_n(states, columns.count, slot(tile, continues(begin), columns));
       } else {
