@@ -35,7 +35,8 @@ class Meter:
         (estimate,) = sample(call, 1, calls)
         if estimate > min(hopeless_ms, SLOW_MS):
             return estimate
-        affordable = int(self.budget_ms / (estimate * calls))
+        # Bursts are short and the host is noisy, so they always get every repeat.
+        affordable = MAX_REPEATS if host_bound else int(self.budget_ms / (estimate * calls))
         repeats = min(max(affordable, MIN_REPEATS), MAX_REPEATS)
         return statistics.median(sample(call, repeats, calls))
 
