@@ -3,13 +3,25 @@
 Importing this package registers the operators under ``torch.ops.baracuda``.
 """
 
-from . import _dtensor_hook  # noqa: F401
+from . import _old_paths  # noqa: F401
+from ._core.results import ValuesAndIndices
+from ._distributed import hook as _hook  # noqa: F401
 from ._errors import BaracudaError, InvalidProblemError, UnsupportedError, WorkspaceTooSmallError
-from ._extremum import segment_max, segment_min
-from ._fill import fill_, full
-from ._grouping import Segments, check_ids
-from ._index import index_add, index_add_, index_select
-from ._permute import ValuesAndIndices
+from ._ops import segment_product as _segment_product  # noqa: F401
+from ._ops.fill import fill_, full
+from ._ops.index_add import index_add, index_add_
+from ._ops.segment import (
+    index_select,
+    segment_mean,
+    segment_mean_backward,
+    segment_sum,
+    unsorted_segment_mean,
+)
+from ._ops.segment_extremum import segment_max, segment_min
+from ._ops.segment_softmax import segment_softmax
+from ._ops.segments import Segments, check_ids
+from ._ops.sort import msort, msort_backward
+from ._ops.trace import trace
 from ._plan import Plan, PlanPreference, PrecisionGuarantee, Sku
 from ._plans import (
     FillDescriptor,
@@ -27,10 +39,6 @@ from ._plans import (
     UnsortedSegmentMeanDescriptor,
     UnsortedSegmentMeanPlan,
 )
-from ._segment import segment_mean, segment_mean_backward, segment_sum, unsorted_segment_mean
-from ._softmax import segment_softmax
-from ._sort import msort, msort_backward
-from ._trace import trace
 
 __version__ = "0.1.0"
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from . import __version__, fill_, index_add, msort, segment_mean, trace
-from ._native import ops
+from ._core.native import ops
 
 _REINSTALL = "pip install --force-reinstall --no-deps ."
 _OLDEST_CAPABILITY = (7, 5)

@@ -8,7 +8,9 @@ from typing import Any, ClassVar, Generic, TypeVar
 import torch
 from torch import Tensor
 
-from ._autograd import write_untracked
+from ._core.arguments import checked_size
+from ._core.autograd import write_untracked
+from ._core.native import native_op
 from ._errors import (
     BaracudaError,
     InvalidProblemError,
@@ -16,10 +18,8 @@ from ._errors import (
     WorkspaceTooSmallError,
     invalid,
 )
-from ._native import kernel
-from ._operator import checked_size
 
-_VARIANTS: list[str] = kernel("_variant_names")().split(",")
+_VARIANTS: list[str] = native_op("_variant_names")().split(",")
 _ACCUMULATORS = (None, torch.float32, torch.int64)  # None: the data's own dtype.
 
 
@@ -114,7 +114,7 @@ class Plan(Generic[_Descriptor]):
         ordinal = self._device.index if self._device.type == "cuda" else -1
         try:
             sizes = self._sizes()
-            choice = kernel(f"_{self._OP}_plan")(sizes, dtype, ordinal, *limits)
+            choice = native_op(f"_{self._OP}_plan")(sizes, dtype, ordinal, *limits)
         except RuntimeError as error:
             raise _classified(error) from None
         self._variant, self._workspace_size, deterministic, accumulator = choice
@@ -129,7 +129,7 @@ class Plan(Generic[_Descriptor]):
         self._precision_guarantee = PrecisionGuarantee(
             _ACCUMULATORS[accumulator] or dtype, bool(deterministic), bool(deterministic)
         )
-        self._kernel = kernel(f"_{self._OP}_run")
+        self._kernel = native_op(f"_{self._OP}_run")
         self._expected, self._extra_arguments = self._operands(), self._options()
 
     @classmethod

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ._core.arguments import Number, checked_size, split_scalar
+from ._core.shapes import resized, wrap_dim
 from ._errors import invalid
-from ._fill import fill_
-from ._operator import Number, checked_size, split_scalar
+from ._ops.fill import fill_
 from ._plan import Operand, Plan
-from ._shapes import resized, wrap_dim
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ Example:
 
 from torch import Tensor
 
+from ._core.shapes import wrap_dim
 from ._errors import invalid
-from ._shapes import wrap_dim
 from .scatter import scatter, segment_csr
 
 try:

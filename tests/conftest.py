@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, settings
 os.environ["TORCHINDUCTOR_CACHE_DIR"] = tempfile.mkdtemp(prefix="baracuda-inductor-")
 atexit.register(shutil.rmtree, os.environ["TORCHINDUCTOR_CACHE_DIR"], ignore_errors=True)
 
-pytest.register_assert_rewrite("checks", "reference")
+pytest.register_assert_rewrite("support")
 
 _PATIENT = settings(deadline=None, database=None, suppress_health_check=list(HealthCheck))
 settings.register_profile("ci", _PATIENT, max_examples=100, derandomize=True)

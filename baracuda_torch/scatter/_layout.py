@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .._core.arguments import check_id_dtype
+from .._core.shapes import Shape, wrap_dim
 from .._errors import invalid
-from .._grouping import Segments, check_id_dtype, segment_count
-from .._index import index_select
-from .._segment import segment_sum
-from .._shapes import Shape, wrap_dim
+from .._ops.segment import index_select, segment_sum
+from .._ops.segments import Segments, resolve_num_segments
 
 
 class Layout(NamedTuple):
@@ -83,7 +83,9 @@ def scatter_layout(
         raise invalid(op, "src must have at least one dim", "a 0-dim tensor")
     dim = wrap_dim(op, src.shape, dim)
     index = _without_expansion(op, index, src.shape, dim)
-    size = segment_count(op, index, size) if out is None else _length_of_out(op, out, src, dim)
+    size = (
+        resolve_num_segments(op, index, size) if out is None else _length_of_out(op, out, src, dim)
+    )
     return _from_index(op, index, src.shape, dim, size)
 
 

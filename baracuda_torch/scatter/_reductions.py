@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 from .._errors import InvalidProblemError
-from .._grouping import unpack
-from .._index import index_add, index_add_
-from .._segment import _segment_prod, segment_mean, segment_sum, widened
+from .._ops.index_add import index_add, index_add_
+from .._ops.segment import segment_mean, segment_sum, widened
+from .._ops.segment_product import segment_prod
+from .._ops.segments import unpack
 from ._layout import Layout
 
 _NARROW_DTYPES = (torch.bool, torch.uint8, torch.int8, torch.int16)
@@ -69,7 +70,7 @@ def mean(layout: Layout, src: Tensor, out: Tensor | None) -> Tensor:
 
 
 def product(layout: Layout, src: Tensor, out: Tensor | None) -> Tensor:
-    result = _like(layout.reduce(_segment_prod, served(src)), src)
+    result = _like(layout.reduce(segment_prod, served(src)), src)
     return result if out is None else out.mul_(result)
 
 

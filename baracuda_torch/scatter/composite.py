@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from .._extremum import segment_max
-from .._segment import segment_mean, segment_sum, widened
-from .._softmax import segment_softmax
+from .._ops.segment import segment_mean, segment_sum, widened
+from .._ops.segment_extremum import segment_max
+from .._ops.segment_softmax import segment_softmax
 from ._layout import Layout, scatter_layout
 from ._reductions import InvalidValueError, deliver
 

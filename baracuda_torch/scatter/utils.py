@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from .._shapes import wrap_dim
+from .._core.shapes import wrap_dim
 from ._layout import aligned
 
 __all__ = ["broadcast"]

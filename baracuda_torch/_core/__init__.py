@@ -1,0 +1,1 @@
+"""What it takes to make a native kernel a PyTorch operator. Knows no operator itself."""

@@ -1,0 +1,59 @@
+"""Shape rules for fake kernels and batching rules. A 0-dim tensor counts as one row."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from .._errors import invalid
+from .autograd import require
+
+Shape = Sequence[int]
+
+
+def wrap_dim(op: str, shape: Shape, dim: int) -> int:
+    """``dim`` counted from the front."""
+    rank = max(len(shape), 1)
+    if not -rank <= dim < rank:
+        raise invalid(op, f"dim must be in [{-rank}, {rank - 1}]", dim)
+    return dim % rank
+
+
+def size_along(op: str, shape: Shape, dim: int) -> int:
+    dim = wrap_dim(op, shape, dim)
+    return shape[dim] if len(shape) else 1
+
+
+def resized(op: str, shape: Shape, dim: int, size: int) -> Shape:
+    """``shape`` with ``size`` along ``dim``."""
+    dim = wrap_dim(op, shape, dim)
+    require(size >= 0, lambda: f"baracuda.{op}: a size must not be negative, got {size}")
+    return (*shape[:dim], size, *shape[dim + 1 :])
+
+
+def id_count(op: str, ids_shape: Shape) -> int:
+    if len(ids_shape) > 1:
+        raise invalid(op, "ids must be 1-D", f"shape {list(ids_shape)}")
+    return size_along(op, ids_shape, 0)
+
+
+def check_one_id_per_row(op: str, shape: Shape, dim: int, ids_shape: Shape) -> None:
+    rows, ids = size_along(op, shape, dim), id_count(op, ids_shape)
+    require(rows == ids, lambda: f"baracuda.{op}: {rows} rows need as many ids, got {ids}")
+
+
+def reduced(op: str, shape: Shape, dim: int, ids_shape: Shape, num_segments: int) -> Shape:
+    """The shape of a segment reduction's result."""
+    check_one_id_per_row(op, shape, dim, ids_shape)
+    return resized(op, shape, dim, num_segments)
+
+
+def selected(op: str, shape: Shape, dim: int, ids_shape: Shape) -> Shape:
+    """The shape of one row for each id. As in PyTorch, one row of a 0-dim tensor is 0-dim."""
+    rows = id_count(op, ids_shape)
+    result = resized(op, shape, dim, rows)
+    return shape if len(shape) == 0 and rows == 1 else result
+
+
+def with_rank(x: Tensor, rank: int) -> Tensor:
+    """Undo the promotion of a 0-dim tensor to one row, or redo it."""
+    return x if x.dim() == rank else x.reshape((1,) * rank)

@@ -1,0 +1,1 @@
+"""One file for each operator: its function, derivatives, and rules for each PyTorch mode."""

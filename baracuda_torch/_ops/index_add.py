@@ -1,0 +1,159 @@
+"""Adding rows into a table."""
+
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+from torch.autograd import Function
+
+from .._core.arguments import Number, split_scalar
+from .._core.autograd import Call, bind
+from .._core.batching import IdBatch, sample_shape
+from .._core.native import native_op, ops
+from .._core.register import define, fake, vmap_rule
+from .._core.shapes import Shape, check_one_id_per_row, size_along, with_rank
+from .._errors import invalid
+from .pairing import Pairing, restore
+from .segment import select_rows
+from .segments import Segments, check_table, names_public_op, unpack
+
+_add_op = native_op("_index_add")
+_add_in_place_op = native_op("_index_add_")
+
+
+def index_add(
+    dst: Tensor,
+    dim: int,
+    index: Tensor | Segments,
+    src: Tensor,
+    *,
+    alpha: Number = 1,
+    deterministic: bool | None = None,
+) -> Tensor:
+    """A copy of ``dst`` with ``dst[index[i]] += alpha * src[i]`` along ``dim``.
+
+    16-bit floats are added in float32 and rounded once. Backward keeps only ``index``.
+
+    Args:
+        dst: floats, int32 or int64.
+        index: 1-D int32 or int64 ids, which may repeat, or a :class:`Segments` with one segment
+            for each row of ``dst``. A negative or too large id is skipped.
+        src: the dtype of ``dst``, or a 16-bit float for a float32 ``dst``.
+        alpha: a whole number if ``dst`` holds integers.
+        deterministic: True gives the same bits on every run, backward too; False allows the
+            fastest kernel; None follows ``torch.are_deterministic_algorithms_enabled()``.
+
+    Example:
+        >>> index_add(torch.ones(3), 0, torch.tensor([2, 2, -1]), torch.tensor([1.0, 2.0, 4.0]))
+        tensor([1., 1., 4.])
+    """
+    if names_public_op(index):
+        return ops.index_add(dst, dim, index, src, alpha=alpha, deterministic=deterministic)
+    return _add("index_add", _add_kernel, dst, dim, index, src, alpha, deterministic)
+
+
+def index_add_(
+    dst: Tensor,
+    dim: int,
+    index: Tensor | Segments,
+    src: Tensor,
+    *,
+    alpha: Number = 1,
+    deterministic: bool | None = None,
+) -> Tensor:
+    """:func:`index_add` in place; returns ``dst``.
+
+    The cost follows ``src``, not the size of ``dst``. ``dst`` must not overlap the other tensors.
+    """
+    if names_public_op(index):
+        ops.index_add_(dst, dim, index, src, alpha=alpha, deterministic=deterministic)
+    else:
+        _add("index_add_", _add_in_place_kernel, dst, dim, index, src, alpha, deterministic)
+    return dst
+
+
+def _add(
+    name: str,
+    call: Call,
+    dst: Tensor,
+    dim: int,
+    index: Tensor | Segments,
+    src: Tensor,
+    alpha: Number = 1,
+    deterministic: bool | None = None,
+) -> Any:
+    ids, grouping, deterministic = unpack(index, deterministic)
+    if grouping is not None:
+        check_table(name, dst, dim, index)  # type: ignore[arg-type]
+    alpha, exact_alpha = split_scalar(name, "alpha", alpha)
+    return call(dst, dim, ids, src, grouping, alpha, exact_alpha, deterministic)
+
+
+class IndexAdd(Function):
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        dst, dim, ids, src, grouping, alpha, exact_alpha, deterministic = inputs
+        num_segments = size_along("index_add", dst.shape, dim)
+        Pairing(ids, num_segments, dim, grouping, deterministic).save(ctx)
+        ctx.alpha = alpha, exact_alpha
+        ctx.shape, ctx.dtype, ctx.src_rank = dst.shape, dst.dtype, src.dim()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        if not ctx.needs_input_grad[3]:
+            return (grad,)
+        rows = with_rank(select_rows(grad, *restore(ctx)), ctx.src_rank)
+        alpha, exact_alpha = ctx.alpha
+        scale = alpha if exact_alpha is None else exact_alpha
+        is_one = isinstance(scale, (int, float)) and scale == 1
+        return grad, None, None, rows if is_one else rows * scale
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        dst, _, _, src = tangents[:4]
+        if src is None:
+            return dst.clone()
+        if dst is None:
+            dst = src.new_zeros(ctx.shape, dtype=ctx.dtype)
+        ids, _, dim, grouping, deterministic = restore(ctx)[0]
+        return _add_kernel(dst, dim, ids, src, grouping, *ctx.alpha, deterministic)
+
+
+_add_kernel = bind(_add_op, IndexAdd, differentiable=(0, 3))
+_add_in_place_kernel = bind(_add_in_place_op, IndexAdd, differentiable=(0, 3), out_of_place=_add_op)
+
+_ADD_ARGUMENTS = "int dim, Tensor index, Tensor src, *, Scalar alpha=1, bool? deterministic=None"
+define(f"index_add(Tensor dst, {_ADD_ARGUMENTS}) -> Tensor", partial(_add, "index_add", _add_op))
+define(
+    f"index_add_(Tensor(a!) dst, {_ADD_ARGUMENTS}) -> ()",
+    partial(_add, "index_add_", _add_in_place_op),
+)
+
+
+def _check_shapes(dst: Shape, dim: int, ids: Shape, src: Shape) -> None:
+    if max(len(dst), 1) != max(len(src), 1):
+        raise invalid("index_add", f"src must have the {len(dst)} dims of dst", len(src))
+    check_one_id_per_row("index_add", src, dim, ids)
+
+
+@fake(_add_op)
+def _add_fake(dst: Tensor, dim: int, ids: Tensor, src: Tensor, *_: Any) -> Tensor:
+    _check_shapes(dst.shape, dim, ids.shape, src.shape)
+    return dst.new_empty(dst.shape)
+
+
+@fake(_add_in_place_op)
+def _add_in_place_fake(dst: Tensor, dim: int, ids: Tensor, src: Tensor, *_: Any) -> None:
+    _check_shapes(dst.shape, dim, ids.shape, src.shape)
+
+
+@vmap_rule(_add_op)
+def _add_vmap(info: Any, in_dims: Any, *args: Any) -> Any:
+    dst, _, ids, src, grouping, *_ = zip(args, in_dims, strict=True)
+    dim, shape = args[1], sample_shape(*dst)
+    _check_shapes(shape, dim, sample_shape(*ids), sample_shape(*src))
+    batch = IdBatch(
+        "index_add", info, shape, dim, size_along("index_add", shape, dim), ids, grouping
+    )
+    merged = batch.merge(*dst), batch.dim, batch.ids, batch.merge(*src), batch.grouping
+    return batch.split(_add_op(*merged, *args[5:]), shape), 0

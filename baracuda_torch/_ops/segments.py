@@ -1,0 +1,230 @@
+"""Ids, and ``Segments``: ids grouped once for many calls."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._core.arguments import check_id_dtype, checked_size
+from .._core.native import native_op
+from .._core.register import fake, vmap_rule
+from .._core.shapes import id_count, size_along
+from .._errors import invalid
+
+_FORMAT_VERSION = 1
+_INT32_LIMIT = 2**31 - 1
+
+_group = native_op("_group")
+_ids_from_offsets = native_op("_ids_from_offsets")
+
+
+def check_ids(ids: Tensor, size: int) -> None:
+    """Raise if an operator would skip any of ``ids``. Synchronises with the device.
+
+    Raises:
+        InvalidProblemError: an id is outside ``[0, size)``. Names the first, and its position.
+
+    Example:
+        >>> check_ids(torch.tensor([0, 2, 1]), 3)
+    """
+    check_id_dtype("check_ids", ids)
+    size = checked_size("check_ids", "size", size)
+    largest = min(size - 1, torch.iinfo(ids.dtype).max)  # A larger bound would wrap around.
+    skipped = ((ids < 0) | (ids > largest)).flatten()
+    if skipped.any():
+        position = int(skipped.to(torch.uint8).argmax())
+        found = f"{int(ids.flatten()[position])} at position {position}"
+        raise invalid("check_ids", f"ids must be in [0, {size})", found)
+
+
+def _needs_int64(num_rows: int, num_segments: int) -> bool:
+    if not torch.compiler.is_compiling():
+        return bool(num_rows >= _INT32_LIMIT or num_segments >= _INT32_LIMIT)
+    from torch.fx.experimental import symbolic_shapes  # Slow to import, and loaded by now.
+
+    too_large = (num_rows >= _INT32_LIMIT) | (num_segments >= _INT32_LIMIT)
+    if torch.compiler.is_exporting():  # A guard would put a ceiling on the program's sizes.
+        return not symbolic_shapes.statically_known_false(too_large)
+    return symbolic_shapes.guard_or_true(too_large)
+
+
+def _usable_in_training() -> AbstractContextManager[Any]:
+    """Backward cannot save tensors made in inference mode, as by a validation pass's cache."""
+    if torch.compiler.is_compiling() or not torch.is_inference_mode_enabled():
+        return nullcontext()
+    return torch.inference_mode(False)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Segments:
+    """Ids grouped by segment once, for reuse in every layer and step, forward and backward.
+
+    Build one with :meth:`from_ids` or :meth:`from_offsets`. The segment functions take it in place
+    of ``segment_ids`` and ``num_segments``, and ``index_add`` and ``index_select`` in place of
+    ``index``; those calls are deterministic. It holds its own copy of the ids, saves with
+    ``torch.save``, loads with ``weights_only=True``, and passes into compiled and exported code.
+
+    Example:
+        >>> from baracuda_torch import segment_sum
+        >>> segments = Segments.from_ids(torch.tensor([1, 0, 1]), 2)
+        >>> segment_sum(torch.tensor([1.0, 2.0, 3.0]), segments)
+        tensor([2., 4.])
+    """
+
+    _ids: Tensor
+    _grouping: Tensor
+    _num_segments: int
+
+    @staticmethod
+    def from_ids(ids: Tensor, num_segments: int | None = None) -> Segments:
+        """Group 1-D ids, given in any order. Ids outside ``[0, num_segments)`` are skipped.
+
+        ``num_segments=None`` means the largest id + 1, and synchronises with the device.
+        """
+        check_id_dtype("Segments.from_ids", ids)
+        num_rows = id_count("Segments.from_ids", ids.shape)
+        num_segments = resolve_num_segments("Segments.from_ids", ids, num_segments)
+        with _usable_in_training():
+            return _grouped(ids.reshape(num_rows).clone(), num_segments)
+
+    @staticmethod
+    def from_offsets(offsets: Tensor, num_rows: int) -> Segments:
+        """Segment ``k`` is rows ``offsets[k]`` up to ``offsets[k + 1]``; other rows are skipped.
+
+        ``offsets`` must ascend. Checking that would synchronise, so offsets that do not give
+        unspecified segments, though never an access out of bounds.
+        """
+        check_id_dtype("Segments.from_offsets", offsets, "offsets")
+        num_rows = checked_size("Segments.from_offsets", "num_rows", num_rows)
+        with _usable_in_training():
+            ids = _ids_from_offsets(offsets, num_rows)
+            return _grouped(ids, id_count("Segments.from_offsets", offsets.shape) - 1)
+
+    @property
+    def num_segments(self) -> int:
+        return self._num_segments
+
+    @property
+    def num_rows(self) -> int:
+        """How many rows the data must have, skipped ones included."""
+        return self._ids.shape[0]
+
+    @property
+    def device(self) -> torch.device:
+        return self._ids.device
+
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> Segments:
+        """The same segments on ``device``, without grouping again."""
+        with _usable_in_training():
+            ids = self._ids.to(device=device, non_blocking=non_blocking)
+            grouping = self._grouping.to(device=device, non_blocking=non_blocking)
+        return Segments(ids, grouping, self._num_segments)
+
+    def __repr__(self) -> str:
+        sizes = f"num_rows={self.num_rows}, num_segments={self.num_segments}"
+        return f"Segments({sizes}, device='{self.device}')"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            "version": _FORMAT_VERSION,
+            "ids": self._ids,
+            "grouping": self._grouping,
+            "num_segments": self._num_segments,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        version = state.get("version")
+        if version != _FORMAT_VERSION:
+            rule = f"this release reads format version {_FORMAT_VERSION}"
+            raise invalid("Segments", rule, f"version {version}")
+        # The operators check the tensors against each other on every call.
+        for name in ("ids", "grouping", "num_segments"):
+            object.__setattr__(self, f"_{name}", state[name])
+
+
+# Files name the class by its public path, which stays when this module moves.
+Segments.__module__ = "baracuda_torch"
+torch.serialization.add_safe_globals([Segments])
+torch.export.register_dataclass(Segments, serialized_type_name="baracuda_torch.Segments")
+
+
+def _grouped(ids: Tensor, num_segments: int) -> Segments:
+    grouping = _group(ids, num_segments, _needs_int64(ids.shape[0], num_segments))
+    return Segments(ids, grouping, num_segments)
+
+
+def _largest_id_plus_one(op: str, ids: Tensor) -> int:
+    """The largest id + 1."""
+    check_id_dtype(op, ids)
+    return ids.max().clamp(min=-1).item() + 1 if ids.numel() else 0  # type: ignore[return-value]
+
+
+def names_public_op(ids: Tensor | Segments) -> bool:
+    """Whether a function should call its public operator, so that a traced graph records that.
+
+    Eager calls skip it to save host time, and its schema has no room for a ``Segments``.
+    """
+    return torch.compiler.is_compiling() and not isinstance(ids, Segments)
+
+
+def unpack(
+    ids: Tensor | Segments, deterministic: bool | None
+) -> tuple[Tensor, Tensor | None, bool]:
+    """The ids, grouping and determinism that a native operator takes."""
+    if isinstance(ids, Segments):
+        return ids._ids, ids._grouping, True
+    if deterministic is None:
+        deterministic = torch.are_deterministic_algorithms_enabled()
+    return ids, None, deterministic
+
+
+def resolve_num_segments(op: str, ids: Tensor | Segments, num_segments: int | None) -> int:
+    """Settle a segment function's optional ``num_segments``."""
+    if not isinstance(ids, Segments):
+        size = _largest_id_plus_one(op, ids) if num_segments is None else num_segments
+        return checked_size(op, "num_segments", size)
+    if num_segments is not None and num_segments != ids.num_segments:
+        raise invalid(op, f"num_segments must be the Segments' {ids.num_segments}", num_segments)
+    return ids.num_segments
+
+
+def check_table(op: str, table: Tensor, dim: int, segments: Segments) -> None:
+    """Refuse a tensor that does not have one row for each segment."""
+    rows = size_along(op, table.shape, dim)
+    if rows != segments.num_segments:
+        rule = f"dim {dim} must have the Segments' size {segments.num_segments}"
+        raise invalid(op, rule, rows)
+
+
+@fake(_group)
+def _group_fake(ids: Tensor, num_segments: int, wide: bool) -> Tensor:
+    num_rows = id_count("Segments.from_ids", ids.shape)
+    return ids.new_empty((2, num_rows), dtype=torch.int64 if wide else torch.int32)
+
+
+@vmap_rule(_group)
+def _group_vmap(info: Any, in_dims: Any, ids: Tensor, num_segments: int, wide: bool) -> Any:
+    ids = ids.movedim(in_dims[0], 0).long()
+    keys = torch.where((ids >= 0) & (ids < num_segments), ids, num_segments)
+    grouping = torch.stack(torch.ops.baracuda.msort(keys), 1)
+    return grouping.to(torch.int64 if wide else torch.int32), 0
+
+
+@fake(_ids_from_offsets)
+def _ids_from_offsets_fake(offsets: Tensor, num_rows: int) -> Tensor:
+    return offsets.new_empty((num_rows,), dtype=torch.int64)
+
+
+@vmap_rule(_ids_from_offsets)
+def _ids_from_offsets_vmap(info: Any, in_dims: Any, offsets: Tensor, num_rows: int) -> Any:
+    # Laid end to end, the samples gain one segment each: the gap before the next sample.
+    offsets = offsets.movedim(in_dims[0], 0).long().clamp(0, num_rows)
+    period = id_count("Segments.from_offsets", offsets.shape[1:])
+    starts = torch.arange(info.batch_size, device=offsets.device).unsqueeze(1) * num_rows
+    ids = _ids_from_offsets((offsets + starts).flatten(), info.batch_size * num_rows)
+    local = ids % period  # Takes -1 to the gap, too.
+    return torch.where(local == period - 1, -1, local).reshape(info.batch_size, num_rows), 0
