@@ -1,1 +1,1 @@
-"""Races of baracuda_torch against PyTorch. docs/benchmarks.md describes the method."""
+"""Races of baracuda_torch against PyTorch. docs/performance.md describes the method."""

@@ -2,13 +2,16 @@
 
 import sys
 
-from . import runner, table
+from .harness import families, runner
 
 
 def main() -> int:
     parser = runner.make_parser("benchmarks", __doc__, budget_ms=30)
     parser.add_argument("--rows", choices=["cuda", "cpu"], help="whose rows; default: the device's")
-    results = runner.run(table.entries, parser.parse_args(), compiled_groups=table.COMPILED_GROUPS)
+    families.add_option(parser)
+    options = parser.parse_args()
+    options.rows = options.rows or options.device
+    results = runner.run(families.entries, options, families.compiled_groups(options))
     missed = [f"{result.group} {result.row}" for result in results if result.met is False]
     if missed:
         print("missed:", ", ".join(missed))

@@ -1,12 +1,17 @@
 """Races of fill_, full and trace."""
 
+import argparse
+from collections.abc import Iterator
+from functools import partial
+
 import torch
 
 import baracuda_torch as bt
 
-from .checks import require_close, require_equal
-from .inputs import dtype_name, normal, size_name
-from .race import Peer, Race
+from .harness.checks import require_close, require_equal
+from .harness.inputs import dtype_name, normal, scaled, size_name
+from .harness.race import Entry, Peer, Race, faster, within_microseconds
+from .harness.tables import Table
 
 VALUE = 3
 
@@ -46,3 +51,19 @@ def trace(numel: int, dtype: torch.dtype, device: str, host_bound: bool = False)
         [Peer("trace", lambda: torch.trace(x))],
         host_bound=host_bound,
     )
+
+
+TABLES = [
+    Table("dense", "Fill and trace", {"fill": "`fill_`", "full": "`full`", "trace": "`trace`"})
+]
+
+
+def entries(options: argparse.Namespace) -> Iterator[Entry]:
+    if options.rows != "cuda":
+        return
+    for race in (fill, trace):
+        large = partial(race, scaled(2**28, options.scale), torch.float32, options.device)
+        yield Entry(race.__name__, "large", large, faster(1 / 1.05))
+    for race in (fill, full, trace):
+        small = partial(race, 4096, torch.float32, options.device, host_bound=True)
+        yield Entry(race.__name__, "small", small, within_microseconds(10))

@@ -1,21 +1,23 @@
-"""Races of index_add_, index_select and the segment family on one set of rows and ids."""
+"""Races of index_add_, index_select and the segment family."""
 
-from collections.abc import Callable, Sequence
+import argparse
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, bfloat16
 
 import baracuda_torch as bt
 import baracuda_torch.scatter as torch_scatter
 
-from . import peers
-from .checks import require, require_close, require_equal
-from .inputs import dtype_name, make_ids, normal, scaled, size_name
-from .race import Check, Peer, Race
-from .timing import Call
+from .harness import peers
+from .harness.checks import require, require_close, require_equal
+from .harness.inputs import dtype_name, make_ids, normal, scaled, size_name
+from .harness.race import Check, Entry, Peer, Race, faster, near_floor
+from .harness.tables import Table
+from .harness.timing import Call
 
 Recipe = Callable[..., Tensor]
 
@@ -264,3 +266,80 @@ def _compiled(recipes: Sequence[Recipe], *args: Any) -> list[Peer]:
 
 def _deterministic(recipes: Sequence[Recipe], *args: Any) -> list[Peer]:
     return [Peer(f"det. {r.__name__}", partial(peers.deterministically, r, *args)) for r in recipes]
+
+
+# row: problem, index_add_ target, segment_mean target
+GPU_SEGMENTS = {
+    "G1": (SegmentProblem(2**22, 128, 200_000), 2, 2.3),
+    "G2": (SegmentProblem(2**22, 128, 200_000, bfloat16), 2.7, 1.9),
+    "G3": (SegmentProblem(2**22, 128, 200_000, spread="zipf"), 2.4, 3),
+    "G4": (SegmentProblem(2**22, 128, 200_000, bfloat16, "zipf"), 6, 6.5),
+    "G5": (SegmentProblem(2**22, 128, 200_000, spread="sorted"), 1.25, 1.4),
+    "G6": (SegmentProblem(2**24, 16, 1_000_000), 1, 1.3),
+    "G7": (SegmentProblem(2**25, 1, 1_000_000), 1, 1.1),
+    "G8": (SegmentProblem(2**23, 3, 100_000), 1, 1.2),
+    "G9": (SegmentProblem(2**21, 64, 64), 1.7, 3.5),
+    "G10": (SegmentProblem(65536, 4096, 8192, bfloat16), 2.9, 2.2),
+    "G11": (SegmentProblem(10556, 64, 2708, host_bound=True), 0.5, 1.5),
+}
+CPU_SEGMENTS = {
+    "C5": (SegmentProblem(2**18, 128, 12_500), 1.5, 1.5),
+    "C6": (SegmentProblem(2**18, 1, 12_500), 1, 1),
+}
+WIDE_ROWS = {"G1", "G2", "G3", "G4", "G5", "G9", "G10"}
+NARROW_ROWS = {"G6", "G7", "G8"}
+# Here deterministic=True races PyTorch's deterministic mode; elsewhere, its fastest way.
+AGAINST_DETERMINISTIC = {"G7", "G8"}
+SOFTMAX = SegmentProblem(2**22, 8, 200_000)
+
+COMPILED_GROUPS = ("add", "add-det", "mean", "mean-det", "segments", "select", "mean-bw")
+# The "scatter-" groups time the torch-scatter layer against our own operators: no table has them.
+TABLES = [
+    Table(
+        "index-add",
+        "Adding and reading rows",
+        {"add": "`index_add_`", "add-det": "Deterministic", "select": "`index_select`"},
+        charted=("add", "select"),
+    ),
+    Table(
+        "segment",
+        "Segment reductions",
+        {
+            "mean": "`segment_mean`",
+            "mean-det": "Deterministic",
+            "segments": "With `Segments`",
+            "mean-bw": "Its backward",
+            "max": "`segment_max`",
+        },
+        charted=("mean", "max"),
+    ),
+    Table("softmax", "Softmax", {"softmax": "`segment_softmax`", "softmax-bw": "Its backward"}),
+]
+
+
+def entries(options: argparse.Namespace) -> Iterator[Entry]:
+    for_gpu = options.rows == "cuda"
+    for row, (problem, *targets) in (GPU_SEGMENTS if for_gpu else CPU_SEGMENTS).items():
+        yield from _segment_entries(row, problem.on(options.device, options.scale), *targets)
+    if for_gpu:
+        softmax = SOFTMAX.on(options.device, options.scale)
+        yield Entry("softmax", "G12", softmax.softmax, faster(2))
+        yield Entry("softmax-bw", "G12", softmax.softmax_backward, faster(2))
+
+
+def _segment_entries(row: str, problem: SegmentProblem, add: float, mean: float) -> Iterator[Entry]:
+    wide, large = row in WIDE_ROWS, row in WIDE_ROWS | NARROW_ROWS
+    like_for_like = row in AGAINST_DETERMINISTIC
+    for group, race, target in (("add", problem.add, add), ("mean", problem.mean, mean)):
+        yield Entry(group, row, race, faster(target))
+        deterministic = partial(race, deterministic=True, deterministic_peers=like_for_like)
+        bar = 4 if like_for_like else target if large else None
+        yield Entry(f"{group}-det", row, deterministic, faster(bar))
+    yield Entry("segments", row, problem.grouped_mean, near_floor(1.25) if wide else None)
+    no_slower = faster(1 if large else None)
+    yield Entry("select", row, problem.select, no_slower)
+    yield Entry("mean-bw", row, partial(problem.mean_backward, against_gather=True), no_slower)
+    yield Entry("max", row, problem.max, faster(3) if wide else no_slower)
+    for reduce in ("sum", "mean", "max") if large else ():
+        layer = partial(problem.scatter_layer, reduce)
+        yield Entry(f"scatter-{reduce}", row, layer, faster(1 / 1.1))

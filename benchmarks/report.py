@@ -1,7 +1,8 @@
-"""Turns the benchmarks' JSON files into the tables of docs/benchmarks.md and their charts.
+"""Turns the benchmarks' JSON files into the tables and charts of the docs.
 
-A race in a later file replaces the same race in an earlier one. Sections with no file stay as they
-are, and so does all text outside the marker comments.
+A table is rewritten whole, between its marker comments, on whichever page has them. Tables for
+which the files hold no race stay as they are. A race in a later file replaces the same race in an
+earlier one.
 """
 
 import argparse
@@ -10,197 +11,161 @@ import re
 import statistics
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from . import charts
-from .race import Result
-from .sweep import worst_first
+from .harness import charts, families
+from .harness.race import Result
+from .harness.tables import cell, markdown_table, mebibytes, number, speed_up
 
-WORST_LISTED = 15
-
-# heading: the groups of races under it
-TABLES = {
-    "`msort`": ("sort",),
-    "`msort_backward`, and both passes together (`sort-step`)": ("sort-bw", "sort-step"),
-    "`index_add_`": ("add",),
-    "`index_add_` with `deterministic=True`": ("add-det",),
-    "`segment_mean`": ("mean",),
-    "`segment_mean` with `deterministic=True`": ("mean-det",),
-    "`segment_mean` with `Segments` built beforehand": ("segments",),
-    "`index_select`": ("select",),
-    "`segment_mean_backward`, against a bare gather": ("mean-bw",),
-    "`segment_max`, against `amax` without positions": ("max",),
-    "`segment_softmax` and its backward": ("softmax", "softmax-bw"),
-    "The torch-scatter layer, against the operator under it": (
-        "scatter-sum",
-        "scatter-mean",
-        "scatter-max",
-    ),
-    "`fill_`, `full` and `trace`": ("fill", "full", "trace"),
-}
-SECTION_OF_MODULE = {
-    "benchmarks": "table",
-    "benchmarks.sweep": "sweep",
-    "benchmarks.training": "training",
-}
+SLOWEST_LISTED = 14
+UNCHARTED_NAMES = {"add-det": "deterministic index_add_", "softmax-bw": "segment_softmax, backward"}
 
 
-def markdown_table(rows: Sequence[dict[str, str]]) -> str:
-    """Columns that are empty in every row are left out."""
-    columns = [name for name in rows[0] if any(row[name] for row in rows)]
-    lines = [columns, ["---"] * len(columns), *([row[name] for name in columns] for row in rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+class Run(NamedTuple):
+    """A result, and the machine and options that gave it."""
+
+    result: Result
+    setting: dict[str, Any]
 
 
-def _number(value: float | None, unit: str = "") -> str:
-    if value is None:
-        return ""
-    return (f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}") + unit
+@dataclass
+class Section:
+    name: str
+    command: str
+    runs: Sequence[Run]
+    text: str
+    figures: Sequence[charts.Chart] = field(default_factory=list)
 
 
-def _mebibytes(count: int | None) -> str:
-    return "" if count is None else f"{count / 2**20:.0f}"
+def family_sections(runs: Sequence[Run], options: argparse.Namespace) -> Iterator[Section]:
+    for name, family in families.chosen(options).items():
+        for table in family.TABLES:
+            if own := [run for run in runs if run.result.group in table.columns]:
+                results, setting = [run.result for run in own], own[-1].setting
+                on_gpu = setting["device_type"] == "cuda"
+                figures = list(charts.bars(table, results, _machine(setting))) if on_gpu else []
+                command = f"benchmarks --family {name}" + ("" if on_gpu else " --device cpu")
+                yield Section(table.name, command, own, table.markdown(results), figures)
 
 
-def _race_row(r: Result, name: str) -> dict[str, str]:
-    verdict = "**error**" if r.error else {True: "met", False: "**missed**", None: ""}[r.met]
-    return {
-        "Row": name,
-        "Input": r.problem,
-        "Ours, ms": _number(r.ours_ms),
-        "Peer, ms": _number(r.peer_ms),
-        "Fastest peer": r.peer or "",
-        "Ratio": _number(r.ratio, "x"),
-        "Target": f"{r.target or ''} {verdict}".strip(),
-        "Share of floor": f"{r.floor_share:.0%}" if r.floor_share else "",
-        "Peak, MiB": _mebibytes(r.peak_bytes),
-        "Peer's peak": _mebibytes(r.peer_peak_bytes),
-    }
-
-
-def _tally(results: Sequence[Result], things: str) -> str:
-    verdicts = [r.met for r in results if r.met is not None]
-    errors = sum(r.error is not None for r in results)
-    failed = f" {errors} races ended in an error." if errors else ""
-    return f"{sum(verdicts)} of {len(verdicts)} {things}.{failed}"
-
-
-def table_section(results: Sequence[Result]) -> list[str]:
-    parts = [_tally(results, "targets are met")]
-    for heading, groups in TABLES.items():
-        rows = [
-            _race_row(r, f"{group} {r.row}" if len(groups) > 1 else r.row)
-            for group in groups
-            for r in results
-            if r.group == group
-        ]
-        if rows:
-            parts += [f"### {heading}", markdown_table(rows)]
-    return parts
-
-
-def sweep_section(results: Sequence[Result]) -> list[str]:
+def sweep_sections(runs: Sequence[Run], _: argparse.Namespace) -> Iterator[Section]:
+    results = [run.result for run in runs]
     growth = [r for r in results if r.tags["series"] == "growth"]
-    points = [r for r in results if r.tags["series"] != "growth"]
-    judged = worst_first(points)
-    parts = [_tally(points, "points with a bar reach it")]
-    if judged:
-        summary = []
-        for group in dict.fromkeys(r.group for r in points):
-            if own := [r for r in judged if r.group == group]:
-                ratios = [r.ratio for r in own]
-                summary.append(
-                    {
-                        "Operator": group,
-                        "Points": str(len(own)),
-                        "Under the bar": str(sum(not r.met for r in own)),
-                        "Slower than the peer": str(sum(ratio < 1 for ratio in ratios)),
-                        "Lowest ratio": _number(min(ratios), "x"),
-                        "Median": _number(statistics.median(ratios), "x"),
-                        "Highest": _number(max(ratios), "x"),
-                    }
-                )
-        worst = [_race_row(r, r.group) for r in judged[:WORST_LISTED]]
-        parts += [markdown_table(summary), "### The worst points", markdown_table(worst)]
-    if growth:
-        parts += ["### Ten times the size", markdown_table([_growth_row(r) for r in growth])]
-    return parts
+    large = [r for r in results if r.tags["series"] != "growth" and r.met is not None]
+    slower = sorted((r for r in large if r.ratio < 1), key=lambda r: r.ratio)[:SLOWEST_LISTED]
+    groups = dict.fromkeys(r.group for r in large)
+    tables = {
+        "### Inputs of over a million elements": [
+            _summary_row(group, [r.ratio for r in large if r.group == group]) for group in groups
+        ],
+        "### The slowest of them": [
+            {"Operator": _operator(r.group), "Input": r.problem, "Speed-up": cell(r)}
+            for r in slower
+        ],
+        "### Ten times the size": [_growth_row(r) for r in growth],
+    }
+    parts = [f"{heading}\n\n{markdown_table(rows)}" for heading, rows in tables.items() if rows]
+    if errors := sum(r.error is not None for r in results):
+        parts.append(f"{errors} races ended in an **error**.")
+    figures = list(charts.sweep_lines(results, _machine(runs[-1].setting)))
+    yield Section("sweep", "benchmarks.sweep", runs, "\n\n".join(parts), figures)
+
+
+def _operator(group: str) -> str:
+    return (charts.OPERATOR_NAMES | UNCHARTED_NAMES)[group]
+
+
+def _summary_row(group: str, ratios: Sequence[float]) -> dict[str, str]:
+    return {
+        "Operator": _operator(group),
+        "Inputs": str(len(ratios)),
+        "Slower than PyTorch": str(sum(ratio < 1 for ratio in ratios)),
+        "Lowest": speed_up(min(ratios)),
+        "Median": speed_up(statistics.median(ratios)),
+        "Highest": speed_up(max(ratios)),
+    }
 
 
 def _growth_row(r: Result) -> dict[str, str]:
+    weighed = r.peer_peak_bytes
     return {
-        "Operator": r.group,
+        "Operator": _operator(r.group),
         "Larger input": r.problem,
-        "Time grows": "**error**" if r.error else _number(1 / r.ratio, "x"),
-        "Peak memory grows": _number(r.peak_bytes / r.peer_peak_bytes, "x")
-        if r.peer_peak_bytes
-        else "",
+        "Time grows": "**error**" if r.error else f"{number(1 / r.ratio)}x",
+        "Peak memory grows": f"{number(r.peak_bytes / weighed)}x" if weighed else "",
     }
 
 
-def training_section(results: Sequence[Result]) -> list[str]:
+def training_sections(runs: Sequence[Run], _: argparse.Namespace) -> Iterator[Section]:
     rows = []
-    for r in results:
+    for r, _setting in runs:
         # Like with like: our eager step against PyTorch's, and our compiled one against its own.
         plain_ms = r.peers_ms.get(r.group)
         rows.append(
             {
                 "Model": f"{r.row}: {r.problem}",
                 "Mode": r.group,
-                "Ours, ms": "**error**" if r.error else _number(r.ours_ms),
-                "Plain PyTorch, ms": _number(plain_ms),
-                "Ratio": _number(plain_ms / r.ours_ms, "x") if plain_ms else "",
-                "Peak, MiB": _mebibytes(r.peak_bytes),
-                "Plain peak": _mebibytes(r.peers_peak_bytes.get(r.group)),
+                "Speed-up": f"**{speed_up(plain_ms / r.ours_ms)}**" if plain_ms else "",
+                "Ours, ms": "**error**" if r.error else number(r.ours_ms),
+                "Peak MiB": mebibytes(r.peak_bytes),
+                "PyTorch's peak": mebibytes(r.peers_peak_bytes.get(r.group)),
             }
         )
-    return [markdown_table(rows)]
+    yield Section("training", "benchmarks.training", runs, markdown_table(rows))
 
 
-def _provenance(settings: Iterable[dict[str, Any]]) -> str:
-    return "\n".join(
-        f"- `{s['command']}` on {s['device']}, PyTorch {s['torch']}, "
-        f"copy bandwidth {s['copy_bytes_per_s'] / 1e9:.0f} GB/s"
-        for s in settings
-    )
+SECTIONS_OF_COMMAND = {
+    "benchmarks": family_sections,
+    "benchmarks.sweep": sweep_sections,
+    "benchmarks.training": training_sections,
+}
 
 
-def replace_section(page: str, name: str, text: str) -> str:
-    """A section that the page has no markers for goes at its end."""
-    pattern = rf"(<!-- begin {name} -->\n).*?(<!-- end {name} -->)"
-    page, found = re.subn(pattern, lambda m: f"{m[1]}\n{text}\n\n{m[2]}", page, flags=re.DOTALL)
-    return page if found else f"{page}\n<!-- begin {name} -->\n\n{text}\n\n<!-- end {name} -->\n"
+def _machine(setting: dict[str, Any]) -> str:
+    return f"{setting['device']}, PyTorch {setting['torch']}"
+
+
+def publish(section: Section, device: str, docs: Path) -> str:
+    """Writes the section into the page that has its markers, and says what was done."""
+    marker = f"{section.name} {device}"
+    between = re.compile(rf"(<!-- begin {marker} -->\n).*?(<!-- end {marker} -->)", re.DOTALL)
+    page = next((page for page in docs.glob("*.md") if between.search(page.read_text())), None)
+    if page is None:
+        return f"left out: no page has <!-- begin {marker} --> and <!-- end {marker} -->"
+    parts = []
+    for chart in section.figures:
+        image = f"images/{chart.name}-{device}.png"
+        charts.save(chart.figure, docs / image)
+        parts.append(f"![{chart.title}]({image})")
+    machines = "; ".join(dict.fromkeys(_machine(run.setting) for run in section.runs))
+    eager_only = not all(run.setting["compiled_peers"] for run in section.runs)
+    peers = ", eager peers only" if eager_only else ""
+    parts += [section.text, f"*{machines}{peers}: `python -m {section.command}`*"]
+    text = "\n\n".join(parts)
+    page.write_text(between.sub(lambda m: f"{m[1]}\n{text}\n\n{m[2]}", page.read_text()))
+    return f"{page.name}: {marker}"
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.report", description=__doc__)
     parser.add_argument("files", nargs="+", type=Path, metavar="JSON")
-    default_page = Path(__file__).parents[1] / "docs" / "benchmarks.md"
-    parser.add_argument("--page", type=Path, default=default_page, help="charts go beside it")
+    parser.add_argument("--docs", type=Path, default=Path(__file__).parents[1] / "docs")
+    families.add_option(parser)
     options = parser.parse_args()
 
-    settings, races = defaultdict(list), defaultdict(dict)
+    runs = defaultdict(dict)
     for path in options.files:
-        run = json.loads(path.read_text())
-        section = SECTION_OF_MODULE[run["setting"]["module"]], run["setting"]["device_type"]
-        settings[section].append(run["setting"])
-        races[section] |= {(r["group"], r["row"]): Result(**r) for r in run["results"]}
-
-    page = options.page.read_text()
-    writers = {"table": table_section, "sweep": sweep_section, "training": training_section}
-    for (kind, device), by_name in races.items():
-        results, setting = list(by_name.values()), settings[kind, device][-1]
-        caption = f"{setting['device']}, PyTorch {setting['torch']}"
-        parts = [_provenance(settings[kind, device])]
-        for name, title, figure in charts.draw(kind, results, caption):
-            image = f"images/{name}-{device}.png"
-            charts.save(figure, options.page.parent / image)
-            parts.append(f"![{title}]({image})")
-        parts += writers[kind](results)
-        page = replace_section(page, f"{kind} {device}", "\n\n".join(parts))
-    options.page.write_text(page)
+        saved = json.loads(path.read_text())
+        setting = saved["setting"]
+        for r in saved["results"]:
+            run = Run(Result(**r), setting)
+            runs[setting["module"], setting["device_type"]][r["group"], r["row"]] = run
+    for (command, device), by_name in runs.items():
+        for section in SECTIONS_OF_COMMAND[command](list(by_name.values()), options):
+            print(publish(section, device, options.docs))
     return 0
 
 

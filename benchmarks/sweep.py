@@ -14,11 +14,11 @@ from itertools import product
 import torch
 from torch import bfloat16, float16, float32, float64
 
-from . import runner
 from .bench_segment import LastDimProblem, SegmentProblem
 from .bench_sort import SortProblem
-from .inputs import KEYS, dtype_name
-from .race import Entry, Peer, Race, Result, Target, faster
+from .harness import runner
+from .harness.inputs import KEYS, dtype_name
+from .harness.race import Entry, Peer, Race, Result, Target, faster
 
 SMALLEST_JUDGED = 1_000_000  # elements; under this a call is mostly launch cost
 WORST_SHOWN = 30

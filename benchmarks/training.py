@@ -13,10 +13,10 @@ from torch.nn.functional import cross_entropy
 
 import baracuda_torch as bt
 
-from . import peers, runner
-from .checks import require
-from .inputs import make_ids, normal, scaled, size_name
-from .race import Entry, Peer, Race
+from .harness import peers, runner
+from .harness.checks import require
+from .harness.inputs import make_ids, normal, scaled, size_name
+from .harness.race import Entry, Peer, Race
 
 Loss = Callable[..., Tensor]
 

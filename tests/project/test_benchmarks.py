@@ -5,6 +5,8 @@ import re
 import runpy
 import shutil
 import sys
+from importlib import import_module
+from itertools import combinations
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,7 @@ import torch
 import baracuda_torch as bt
 
 ROOT = Path(__file__).parents[2]
+FAMILIES = sorted(path.stem.removeprefix("bench_") for path in ROOT.glob("benchmarks/bench_*.py"))
 
 
 @pytest.fixture
@@ -44,29 +47,64 @@ def benchmark_run(command, device, tmp_path):
     return run
 
 
-def test_every_command_passes_its_checks_and_reaches_the_page(
-    benchmark_run, command, device, tmp_path
-):
-    for run in (
-        ["benchmarks", "--rows", "cuda"],
-        ["benchmarks.sweep", r"x (33|1024) |growth: (200000|4000000) x"],
-        ["benchmarks.training"],
-    ):
-        status, results = benchmark_run(*run)
-        assert [result["error"] for result in results if result["error"]] == []
-        assert all(result["ours_ms"] and result["peer_ms"] for result in results)
-        assert status == 0
+@pytest.fixture
+def publish(command, tmp_path):
+    """Publishes the run's JSON into a copy of the docs, and returns each table that changed."""
 
-    page = Path(shutil.copy(ROOT / "docs" / "benchmarks.md", tmp_path))
-    blank = re.sub(r"(<!-- begin .*?\n).*?(<!-- end)", r"\1\2", page.read_text(), flags=re.DOTALL)
-    page.write_text(blank)
-    assert command("benchmarks.report", *tmp_path.glob("*.json"), "--page", page) == 0
-    text = page.read_text()
-    for expected in ("| S13 |", "| G11 |", "### The worst points", "| wasserstein:", "## Method"):
-        assert expected in text
-    images = re.findall(r"!\[.*\]\((.*)\)", text)
-    assert f"images/speedup-{device}.png" in images
-    assert all((tmp_path / image).stat().st_size > 0 for image in images)
+    def tables(docs):
+        text = "".join(page.read_text() for page in docs.glob("*.md"))
+        return dict(re.findall(r"<!-- begin (.*?) -->(.*?)<!-- end", text, flags=re.DOTALL))
+
+    def run():
+        docs = shutil.copytree(ROOT / "docs", tmp_path / "docs", ignore=lambda *_: ["images"])
+        before = tables(docs)
+        assert command("benchmarks.report", *tmp_path.glob("*.json"), "--docs", docs) == 0
+        changed = {name: text for name, text in tables(docs).items() if text != before[name]}
+        for image in re.findall(r"!\[.*\]\((.*)\)", "".join(changed.values())):
+            assert (docs / image).stat().st_size > 0
+        return changed
+
+    return run
+
+
+def assert_all_timed(status, results):
+    assert [result["error"] for result in results if result["error"]] == []
+    assert all(result["ours_ms"] and result["peer_ms"] for result in results)
+    assert status == 0
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_family_passes_its_checks_and_rewrites_only_its_own_tables(
+    family, benchmark_run, publish, device
+):
+    assert_all_timed(*benchmark_run("benchmarks", "--family", family, "--rows", "cuda"))
+    own = {f"{table.name} {device}" for table in import_module(f"benchmarks.bench_{family}").TABLES}
+    assert set(publish()) <= own
+
+
+@pytest.mark.parametrize(
+    ("run", "table", "expected"),
+    [
+        (["benchmarks", "^sort S1$", "--rows", "cuda"], "sort", "| 2097 x 32 float32 | **"),
+        (["benchmarks.sweep", r"x (33|1024) |growth: (200000|4000000) x"], "sweep", "| msort |"),
+        (["benchmarks.training"], "training", "| wasserstein:"),
+    ],
+    ids=["table", "sweep", "training"],
+)
+def test_each_command_reaches_the_docs(run, table, expected, benchmark_run, publish, tmp_path):
+    assert_all_timed(*benchmark_run(*run))
+    (saved,) = tmp_path.glob("*.json")  # only a GPU's figures have charts, and every table
+    saved.write_text(saved.read_text().replace('"device_type": "cpu"', '"device_type": "cuda"'))
+    changed = publish()
+    assert list(changed) == [f"{table} cuda"]
+    assert expected in changed[f"{table} cuda"]
+
+
+def test_no_two_families_share_a_group(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    modules = [import_module(f"benchmarks.bench_{family}") for family in FAMILIES]
+    shown = [{group for table in module.TABLES for group in table.columns} for module in modules]
+    assert [group for a, b in combinations(shown, 2) for group in a & b] == []
 
 
 def unstable_sort(x, dim):
@@ -96,7 +134,8 @@ def test_a_fault_is_reported_untimed_and_the_run_goes_on(
     benchmark_run, monkeypatch, name, fault, race, complaint
 ):
     monkeypatch.setattr(bt, name, fault)
-    status, (faulty, later) = benchmark_run("benchmarks", f"^{race}$|fill small", "--rows", "cuda")
+    races = f"^{race}$|^sort-bw small$"
+    status, (faulty, later) = benchmark_run("benchmarks", races, "--rows", "cuda")
     assert complaint in faulty["error"]
     assert faulty["ours_ms"] is None
     assert later["error"] is None

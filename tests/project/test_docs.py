@@ -14,12 +14,16 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = sorted([*ROOT.glob("README.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("README.md"), *ROOT.glob("docs/**/*.md")])
 BLOCK = re.compile(
     r"^```(?:python|pycon)\n(?P<code>(?:(?!```).*\n)*)```\n(?:\n*```text\n(?P<output>(?:(?!```).*\n)*)```)?",
     re.MULTILINE,
 )
 FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
 
 
 def needs_gpu(code):
@@ -31,9 +35,9 @@ def cases():
         blocks = list(BLOCK.finditer(page.read_text()))
         on_cpu = [block for block in blocks if not needs_gpu(block["code"])]
         if on_cpu:
-            yield pytest.param(page, on_cpu, id=page.name)
+            yield pytest.param(page, on_cpu, id=name_of(page))
         if on_cpu != blocks:
-            yield pytest.param(page, blocks, id=f"{page.name}-cuda", marks=pytest.mark.cuda)
+            yield pytest.param(page, blocks, id=f"{name_of(page)}-cuda", marks=pytest.mark.cuda)
 
 
 def run_session(code, names, page, line):
@@ -65,7 +69,7 @@ def test_examples_print_what_the_page_shows(page, blocks, tmp_path, monkeypatch)
             run_script(block["code"], block["output"], names, page, line)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_to_files_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
     links = re.findall(r"\]\((?!\w+:|#)([^)#]+)", prose)

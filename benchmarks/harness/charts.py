@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from matplotlib import colormaps
 from matplotlib.axes import Axes
@@ -11,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from .race import Result
+from .tables import Table, speed_up
 
 OPERATOR_NAMES = {
     "sort": "msort",
@@ -23,8 +25,6 @@ OPERATOR_NAMES = {
     "max": "segment_max",
     "softmax": "segment_softmax",
 }
-# title of a panel of bars: its groups
-HEADLINES = {"Stable sort": ("sort", "sort-bw"), "Scatter": ("add", "mean")}
 # series: title, label of the x axis
 SERIES = {
     "length": ("Sorting, by row length", "row length"),
@@ -39,18 +39,44 @@ SERIES = {
 COLOURS = colormaps["tab10"].colors
 
 
-def draw(kind: str, results: Sequence[Result], caption: str) -> Iterator[tuple[str, str, Figure]]:
-    """Yields a file name, a title and a figure for each chart that the results can fill."""
-    results = [r for r in results if r.ratio is not None and not r.error]
-    if kind == "table":
-        shown = [r for r in results if r.floor_ms]  # the others measure the host, not the kernel
-        title = "Speed-up over the fastest PyTorch peer"
-        if any(r.group in groups for r in shown for groups in HEADLINES.values()):
-            yield "speedup", title, _headline(shown, f"{title}: {caption}")
-    if kind == "sweep":
-        for series, (title, x_label) in SERIES.items():
-            if points := [r for r in results if r.tags["series"] == series]:
-                yield f"sweep-{series}", title, _lines(points, f"{title}: {caption}", x_label)
+class Chart(NamedTuple):
+    name: str
+    title: str
+    figure: Figure
+
+
+def bars(table: Table, results: Sequence[Result], machine: str) -> Iterator[Chart]:
+    """A bar for each input and charted group of the table; nothing if there are none."""
+    shown = [r for r in _timed(results) if r.group in table.charted]
+    if not shown:
+        return
+    problems = list(dict.fromkeys(r.problem for r in shown))
+    height = 1.4 + 0.17 * len(problems) * len(table.charted)
+    figure = Figure(figsize=(9, height), layout="constrained")
+    title = f"{table.title}: speed-up over PyTorch"
+    figure.suptitle(f"{title}\n{machine}", fontsize=11)
+    axes = figure.subplots()
+    step = 0.8 / len(table.charted)
+    for index, group in enumerate(table.charted):
+        own = [r for r in shown if r.group == group]
+        places = [problems.index(r.problem) + step * (index + 0.5) - 0.4 for r in own]
+        label = table.columns[group].replace("`", "")
+        drawn = axes.barh(places, [r.ratio for r in own], step, color=COLOURS[index], label=label)
+        axes.bar_label(drawn, fmt=speed_up, padding=2, fontsize=8)
+    axes.axvline(1, color="black", linewidth=0.8, linestyle="--", zorder=0, label="PyTorch")
+    axes.set_yticks(range(len(problems)), problems, fontsize=9)
+    axes.invert_yaxis()
+    axes.margins(x=0.1, y=0.01)
+    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside lower center", ncols=5, frameon=False)
+    yield Chart(table.name, title, figure)
+
+
+def sweep_lines(results: Sequence[Result], machine: str) -> Iterator[Chart]:
+    for series, (title, x_label) in SERIES.items():
+        if points := [r for r in _timed(results) if r.tags["series"] == series]:
+            yield Chart(f"sweep-{series}", title, _lines(points, f"{title}: {machine}", x_label))
 
 
 def save(figure: Figure, path: Path) -> None:
@@ -58,28 +84,8 @@ def save(figure: Figure, path: Path) -> None:
     figure.savefig(path, dpi=100, metadata={"Software": None})
 
 
-def _headline(results: Sequence[Result], title: str) -> Figure:
-    figure = Figure(figsize=(12, 5.4), layout="constrained")
-    figure.suptitle(title, fontweight="bold")
-    for axes, (name, groups) in zip(figure.subplots(1, len(HEADLINES)), HEADLINES.items()):
-        problems = list(dict.fromkeys(r.problem for r in results if r.group in groups))
-        for index, group in enumerate(groups):
-            own = [r for r in results if r.group == group]
-            places = [problems.index(r.problem) + 0.4 * index - 0.2 for r in own]
-            ratios = [r.ratio for r in own]
-            bars = axes.barh(
-                places, ratios, 0.38, color=COLOURS[index], label=OPERATOR_NAMES[group]
-            )
-            axes.bar_label(bars, fmt="%.1fx", padding=2, fontsize=8)
-        axes.axvline(1, color="black", linewidth=0.8, linestyle="--", zorder=0, label="PyTorch")
-        axes.set_yticks(range(len(problems)), problems, fontsize=9)
-        axes.invert_yaxis()
-        axes.margins(x=0.12, y=0.01)
-        axes.xaxis.set_major_formatter("{x:g}x")
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.set_title(name, fontsize=11)
-        axes.legend(loc="upper center", bbox_to_anchor=(0.35, -0.06), ncols=3, frameon=False)
-    return figure
+def _timed(results: Sequence[Result]) -> list[Result]:
+    return [r for r in results if r.ratio is not None and not r.error]
 
 
 def _lines(points: Sequence[Result], title: str, x_label: str) -> Figure:

@@ -1,0 +1,1 @@
+"""What every benchmark shares: inputs, checks, timing, the command line, tables and charts."""
