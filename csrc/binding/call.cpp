@@ -4,8 +4,10 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 
 #include "binding/overlap.h"
+#include "primitives/cpu/parallel.h"
 
 namespace baracuda {
 namespace {
@@ -42,7 +44,13 @@ void prefer_huge_pages([[maybe_unused]] const Operand& fresh) {
 #endif
 }
 
+std::atomic<bool> strict_ids{false};
+
 }  // namespace
+
+IdRule id_rule() { return strict_ids ? IdRule::kStrict : IdRule::kSkip; }
+
+bool set_strict_ids(bool strict) { return strict_ids.exchange(strict); }
 
 Target target_of(const char* op, Device device) {
   if (!device.cuda) return {};
@@ -66,6 +74,12 @@ Operand Call::operand(const char* name, const Tensor& tensor, DTypes allowed) co
          x.device);
   }
   return x;
+}
+
+Operand Call::id_list(const char* name, const Tensor& tensor) const {
+  Operand ids = operand(name, tensor, DTypes::kIndices);
+  if (ids.rank > 1) fail(op, name, " must be 1-D, got shape ", to_string(ids.shape()));
+  return ids;
 }
 
 int64_t Call::checked_dim(const Operand& x, int64_t dim) const {
@@ -94,6 +108,12 @@ void Call::require_same_columns(const Operand& a, const Operand& b, int64_t dim)
   if (same) return;
   fail(op, a.name, " and ", b.name, " must have the same shape but for dim ", dim, ", got ",
        to_string(a.shape()), " and ", to_string(b.shape()));
+}
+
+void Call::require_positions_fit(DType index_dtype, int64_t length) const {
+  if (index_dtype == DType::kInt32 && length - 1 > INT32_MAX) {
+    fail(op, "int32 indices hold rows of at most 2^31 elements, got a row of ", length);
+  }
 }
 
 void Call::require_writable(const Operand& out,
@@ -153,6 +173,33 @@ Operand Call::copy_of(const Operand& x) const {
 
 Operand Call::contiguous(const Operand& x) const {
   return x.tensor.is_contiguous() ? x : copy_of(x);
+}
+
+Ids Call::ids_under(IdRule rule, Operand& ids, int64_t size) const {
+  const char* const name = ids.name;
+  ids = contiguous(ids);
+  if (stream.target.cuda || rule == IdRule::kSkip) return {ids.indices(), rule};
+  const Indices given = ids.indices();
+  bool all_in_range = true;
+  cpu::switch_indices(given, [&](auto* typed) {
+    cpu::vectorised([&all_in_range, typed, size, count = ids.numel] {
+      int64_t strays = 0;
+      for (int64_t i = 0; i < count; ++i) strays += !in_range(typed[i], size);
+      all_in_range = strays == 0;
+    });
+  });
+  if (all_in_range) return {given};
+  const int64_t least = rule == IdRule::kWrap ? -size : 0;
+  const Operand wrapped = allocate(ids.shape(), DType::kInt64);
+  auto* const out = static_cast<int64_t*>(wrapped.write());
+  for (int64_t i = 0; i < ids.numel; ++i) {
+    if (given[i] < least || given[i] >= size) {
+      fail(op, name, " must be in [", least, ", ", size, "), got ", given[i], " at position ", i);
+    }
+    out[i] = given[i] < 0 ? given[i] + size : given[i];
+  }
+  ids = wrapped;
+  return {ids.indices()};
 }
 
 Matrix Call::input_matrix(Operand& x, int64_t dim) const {

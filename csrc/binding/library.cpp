@@ -1,4 +1,5 @@
-// Facts about the build. Each family registers its own operators.
+// Facts about the build, and settings for the whole process. Each family registers its own
+// operators.
 #include <string>
 
 #include "binding/call.h"
@@ -22,11 +23,13 @@ std::string variant_names() {
 STABLE_TORCH_LIBRARY(baracuda, m) {
   m.def("_build_info() -> int[]");
   m.def("_variant_names() -> str");
+  m.def("_set_strict_ids(bool strict) -> bool");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(baracuda, CompositeExplicitAutograd, m) {
   m.impl("_build_info", TORCH_BOX(&build_info));
   m.impl("_variant_names", TORCH_BOX(&variant_names));
+  m.impl("_set_strict_ids", TORCH_BOX(&set_strict_ids));
 }
 
 }  // namespace baracuda

@@ -11,10 +11,20 @@ namespace baracuda {
 namespace {
 
 // In DType's order.
-constexpr ScalarType kScalarTypes[] = {ScalarType::Half,   ScalarType::BFloat16, ScalarType::Float,
-                                       ScalarType::Double, ScalarType::Int,      ScalarType::Long,
-                                       ScalarType::Short,  ScalarType::Char,     ScalarType::Byte,
-                                       ScalarType::Bool};
+constexpr ScalarType kScalarTypes[] = {ScalarType::Half,
+                                       ScalarType::BFloat16,
+                                       ScalarType::Float,
+                                       ScalarType::Double,
+                                       ScalarType::Int,
+                                       ScalarType::Long,
+                                       ScalarType::Short,
+                                       ScalarType::Char,
+                                       ScalarType::Byte,
+                                       ScalarType::Bool,
+                                       ScalarType::Float8_e4m3fn,
+                                       ScalarType::Float8_e5m2,
+                                       ScalarType::Float8_e4m3fnuz,
+                                       ScalarType::Float8_e5m2fnuz};
 
 // Beyond any memory, and small enough that no count of bytes derived from it overflows.
 constexpr int64_t kMaxElements = int64_t{1} << 44;
@@ -27,6 +37,8 @@ const char* describe(DTypes allowed) {
       return "float16, bfloat16, float32, float64, int32 or int64";
     case DTypes::kIndices:
       return "int32 or int64";
+    case DTypes::kBytes:
+      return "a float of 8 to 64 bits, int8, int16, int32, int64, uint8 or bool";
     default:
       return "float16, bfloat16, float32, float64, int8, int16, int32, int64, uint8 or bool";
   }
@@ -56,11 +68,14 @@ DType checked_dtype(const char* op, const char* name, ScalarType type, DTypes al
 }
 
 int32_t shim_code(DType dtype) {
-  static const int32_t kCodes[] = {aoti_torch_dtype_float16(), aoti_torch_dtype_bfloat16(),
-                                   aoti_torch_dtype_float32(), aoti_torch_dtype_float64(),
-                                   aoti_torch_dtype_int32(),   aoti_torch_dtype_int64(),
-                                   aoti_torch_dtype_int16(),   aoti_torch_dtype_int8(),
-                                   aoti_torch_dtype_uint8(),   aoti_torch_dtype_bool()};
+  static const int32_t kCodes[] = {
+      aoti_torch_dtype_float16(),         aoti_torch_dtype_bfloat16(),
+      aoti_torch_dtype_float32(),         aoti_torch_dtype_float64(),
+      aoti_torch_dtype_int32(),           aoti_torch_dtype_int64(),
+      aoti_torch_dtype_int16(),           aoti_torch_dtype_int8(),
+      aoti_torch_dtype_uint8(),           aoti_torch_dtype_bool(),
+      aoti_torch_dtype_float8_e4m3fn(),   aoti_torch_dtype_float8_e5m2(),
+      aoti_torch_dtype_float8_e4m3fnuz(), aoti_torch_dtype_float8_e5m2fnuz()};
   return kCodes[static_cast<int>(dtype)];
 }
 

@@ -7,6 +7,7 @@
 #include <ostream>
 #include <vector>
 
+#include "common/lines.h"
 #include "common/matrix.h"
 
 namespace baracuda {
@@ -20,7 +21,8 @@ enum class DTypes {
   kFloats = static_cast<int>(DType::kFloat64),
   kNumbers = static_cast<int>(DType::kInt64),
   kAll = static_cast<int>(DType::kBool),
-  kIndices,  // int32 and int64 alone
+  kBytes = static_cast<int>(DType::kFloat8E5M2Fnuz),  // for kernels that only move elements
+  kIndices,                                           // int32 and int64 alone
 };
 
 DType checked_dtype(const char* op, const char* name, ScalarType type, DTypes allowed);
@@ -64,6 +66,10 @@ struct Operand {
   Indices indices() const { return {read(), dtype == DType::kInt64}; }
   MutableIndices mutable_indices() const { return {write(), dtype == DType::kInt64}; }
 
+  // For a contiguous tensor.
+  Lines lines(int64_t dim) const {
+    return {elements_before(dim), size(dim), elements_after(dim), dtype};
+  }
   // The view along `dim` of this tensor's `data`; nothing if it has too many unmergeable dims.
   std::optional<Matrix> matrix(int64_t dim, const void* data) const;
 };

@@ -43,6 +43,7 @@ Shape select_plan(Shape sizes, ScalarType type, int64_t device, bool determinist
   }
   if (variant) preference.variant = checked_variant(op, *variant);
   const Target target = target_of(op, {device >= 0, static_cast<int32_t>(device)});
+  if (!target.cuda && preference.variant == Variant::kThreaded) preference.variant = Variant::kAny;
   const Plan plan = choose(op, Family::candidates(sizes, dtype, target), preference);
   return {static_cast<int64_t>(plan.variant), static_cast<int64_t>(plan.workspace_bytes),
           plan.deterministic, static_cast<int64_t>(Family::widening(dtype))};
@@ -72,6 +73,17 @@ class PlanCall : public Call {
     }
     if (scratch.owner) require_writable(*scratch.owner, {&x});
     return x;
+  }
+
+  // The checks of a plan that reorders each row of `in` into `out`, by `indices`.
+  Lines checked_lines(const Operand& in, const Operand& out, const Operand& indices) const {
+    require_same_dtype(in, out);
+    require_shape(out, in.shape());
+    require_shape(indices, in.shape());
+    require_writable(out, {&in, &indices});
+    const Lines lines = in.lines(checked_dim(in, -1));
+    require_positions_fit(indices.dtype, lines.length);
+    return lines;
   }
 
   // The plan to launch, or nothing if the caller asked only for the checks.

@@ -19,16 +19,22 @@ enum class DType {
   kInt8,
   kUInt8,
   kBool,
+  kFloat8E4M3,
+  kFloat8E5M2,
+  kFloat8E4M3Fnuz,
+  kFloat8E5M2Fnuz,
 };
 
 inline const char* name_of(DType dtype) {
-  constexpr const char* kNames[] = {"float16", "bfloat16", "float32", "float64", "int32",
-                                    "int64",   "int16",    "int8",    "uint8",   "bool"};
+  constexpr const char* kNames[] = {
+      "float16",         "bfloat16",       "float32", "float64", "int32",         "int64",
+      "int16",           "int8",           "uint8",   "bool",    "float8_e4m3fn", "float8_e5m2",
+      "float8_e4m3fnuz", "float8_e5m2fnuz"};
   return kNames[static_cast<int>(dtype)];
 }
 
 inline int size_of(DType dtype) {
-  constexpr int kSizes[] = {2, 2, 4, 8, 4, 8, 2, 1, 1, 1};
+  constexpr int kSizes[] = {2, 2, 4, 8, 4, 8, 2, 1, 1, 1, 1, 1, 1, 1};
   return kSizes[static_cast<int>(dtype)];
 }
 

@@ -2,6 +2,8 @@
 // takes the first that meets the caller's preference.
 #pragma once
 
+#include <array>
+
 #include "common/error.h"
 #include "common/target.h"
 #include "common/workspace.h"
@@ -9,7 +11,7 @@
 namespace baracuda {
 
 enum class Variant {
-  kThreaded,
+  kThreaded,  // only ever a preference: whichever variant the CPU takes
   kNetwork,
   kRadix,
   kStaged,
@@ -28,7 +30,7 @@ constexpr int kVariantCount = sizeof(kVariantNames) / sizeof(*kVariantNames);
 inline const char* name_of(Variant variant) { return kVariantNames[static_cast<int>(variant)]; }
 
 struct Plan {
-  Variant variant = Variant::kThreaded;
+  Variant variant = Variant::kDirect;
   size_t workspace_bytes = 0;
   bool deterministic = true;
 };
@@ -43,21 +45,19 @@ class Candidates {
  public:
   Candidates() = default;
   Candidates(const Plan& only) { add(only); }
-  Candidates(const Plan& first, const Plan& second) : plans_{first, second}, count_(2) {}
+  Candidates(const Plan& first, const Plan& second) : plans_{{first, second}}, count_(2) {}
 
-  void add(const Plan& plan) { plans_[count_++] = plan; }
-  const Plan* begin() const { return plans_; }
-  const Plan* end() const { return plans_ + count_; }
+  void add(const Plan& plan) { plans_.at(count_++) = plan; }
+  const Plan* begin() const { return plans_.data(); }
+  const Plan* end() const { return begin() + count_; }
 
  private:
-  Plan plans_[3];
+  std::array<Plan, kVariantCount> plans_;  // a family offers each variant once at most
   int count_ = 0;
 };
 
 // For a problem that one kernel serves, without workspace.
-inline Candidates only_plan(const Target& target) {
-  return Plan{target.cuda ? Variant::kDirect : Variant::kThreaded};
-}
+inline Candidates only_plan() { return Plan{Variant::kDirect}; }
 
 inline Plan choose(const char* op, const Candidates& candidates, const Preference& wanted = {}) {
   const auto objection = [&](const Plan& plan) -> const char* {

@@ -1,6 +1,6 @@
 // fill on the CPU. A task owns a range of elements, and writes it in lines of the innermost dim.
-#include "common/parallel.h"
 #include "fill/kernels.h"
+#include "primitives/cpu/parallel.h"
 
 namespace baracuda::cpu {
 

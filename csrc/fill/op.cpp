@@ -62,7 +62,7 @@ struct FillFamily {
 
   static Candidates candidates(const Shape& sizes, DType, const Target& target) {
     checked_elements(kOp, sizes);
-    return only_plan(target);
+    return only_plan();
   }
   static Widening widening(DType) { return Widening::kNone; }
 };
@@ -72,7 +72,7 @@ void fill_run(Tensor output, double value, std::optional<int64_t> exact,
   const PlanCall call(FillFamily::kOp, output, workspace, variant, launch);
   const Operand out = call.buffer("output", output, DTypes::kAll);
   const uint64_t bits = element_bits(call.op, {value, exact}, out.dtype);
-  if (call.plan_to_launch(only_plan(call.stream.target)) && out.numel > 0) {
+  if (call.plan_to_launch(only_plan()) && out.numel > 0) {
     launch_fill(call.stream, FillArgs::dense(out.write(), size_of(out.dtype), out.numel, bits));
   }
 }

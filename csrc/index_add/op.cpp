@@ -40,7 +40,7 @@ auto index_add(Tensor dst_tensor, int64_t dim, Tensor index, Tensor src,
   const Call call(kInPlace ? "index_add_" : "index_add", dst_tensor);
   const Operand dst = call.operand("dst", dst_tensor, DTypes::kNumbers);
   SegmentJob job =
-      addition(call, dst, dim, id_list(call, "index", index),
+      addition(call, dst, dim, call.id_list("index", index),
                call.operand("src", src, DTypes::kNumbers), grouping, {alpha, exact_alpha});
   if constexpr (kInPlace) {
     job.require_writable(dst);
@@ -56,7 +56,7 @@ auto index_add(Tensor dst_tensor, int64_t dim, Tensor index, Tensor src,
 Tensor index_select(Tensor x, int64_t dim, Tensor index, std::optional<Tensor> grouping, bool) {
   const Call call("index_select", x);
   SegmentJob job(call, SegmentOp::kSelect, call.operand("x", x, DTypes::kNumbers), dim,
-                 id_list(call, "index", index), std::nullopt, grouping);
+                 call.id_list("index", index), std::nullopt, grouping);
   const Operand out = call.allocate(job.out_shape(), job.problem.dtype);
   job.run(true, out);
   return out.tensor;
@@ -85,7 +85,7 @@ void index_add_run(Tensor src_tensor, Tensor idx_tensor, Tensor dst_tensor, int6
   const Operand idx = call.buffer("idx", idx_tensor, DTypes::kIndices);
   const Operand dst = call.buffer("dst", dst_tensor, DTypes::kNumbers);
   SegmentJob job =
-      addition(call, dst, dim, id_list(call, idx.name, idx_tensor), src, std::nullopt, {0, 1});
+      addition(call, dst, dim, call.id_list(idx.name, idx_tensor), src, std::nullopt, {0, 1});
   job.require_writable(dst);
   if (const auto plan = call.plan_to_launch(job.candidates())) job.launch(*plan, call.scratch, dst);
 }

@@ -6,9 +6,9 @@
 // and the block collects hot segments in shared memory.
 #include "common/launch.cuh"
 #include "common/ordered_key.h"
-#include "common/reducer.h"
 #include "common/vector.cuh"
 #include "fill/kernels.h"
+#include "primitives/reducers.h"
 #include "segment/reduce_plan.h"
 #include "segment/stages.cuh"
 

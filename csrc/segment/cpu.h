@@ -3,7 +3,7 @@
 
 #include <numeric>
 
-#include "common/parallel.h"
+#include "primitives/cpu/parallel.h"
 #include "segment/kernels.h"
 
 namespace baracuda::cpu {

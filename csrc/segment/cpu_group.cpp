@@ -1,6 +1,6 @@
 // Groupings on the CPU, from ids and from offsets.
+#include "primitives/cpu/radix.h"
 #include "segment/kernels.h"
-#include "sort/cpu_radix.h"
 
 namespace baracuda::cpu {
 namespace {

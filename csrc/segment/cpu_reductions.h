@@ -3,7 +3,7 @@
 // of writer is thus made outside the loops that use it.
 #pragma once
 
-#include "common/reducer.h"
+#include "primitives/reducers.h"
 #include "segment/cpu.h"
 
 namespace baracuda::cpu {

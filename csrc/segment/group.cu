@@ -1,6 +1,6 @@
 // Grouping: a stable sort of the ids, over only the bits that the number of segments needs.
+#include "primitives/cuda/radix.cuh"
 #include "segment/stages.cuh"
-#include "sort/radix.cuh"
 
 namespace baracuda::gpu {
 namespace {

@@ -2,12 +2,6 @@
 
 namespace baracuda {
 
-Operand id_list(const Call& call, const char* name, const Tensor& tensor) {
-  Operand ids = call.operand(name, tensor, DTypes::kIndices);
-  if (ids.rank > 1) fail(call.op, name, " must be 1-D, got shape ", to_string(ids.shape()));
-  return ids;
-}
-
 void require_segments(const Call& call, int64_t segments) {
   if (segments < 0) fail(call.op, "num_segments must not be negative, got ", segments);
   checked_elements(call.op, {segments});
@@ -77,7 +71,7 @@ void SegmentJob::launch(const Plan& plan, const Scratch& scratch, const Operand&
     const Indices ids = grouping_->indices();
     args.grouping = {ids, ids.from(problem.rows)};
   }
-  if (plan.variant == Variant::kThreaded) {
+  if (!call_.stream.target.cuda) {
     return (is_gather(problem.op) ? cpu::gather : cpu::reduce)(problem, args, scratch.data());
   }
   if constexpr (kHasCuda) {

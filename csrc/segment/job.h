@@ -6,7 +6,6 @@
 
 namespace baracuda {
 
-Operand id_list(const Call& call, const char* name, const Tensor& tensor);
 void require_segments(const Call& call, int64_t segments);
 
 class SegmentJob {

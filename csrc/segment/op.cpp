@@ -31,7 +31,7 @@ SegmentJob reduction(const Call& call, SegmentOp op, const Tensor& data, const T
           op,
           call.operand("data", data, divides ? DTypes::kFloats : DTypes::kNumbers),
           dim,
-          id_list(call, "segment_ids", ids),
+          call.id_list("segment_ids", ids),
           segments,
           grouping};
 }
@@ -62,7 +62,7 @@ std::tuple<Tensor, Tensor> extremum(Tensor data, Tensor ids, int64_t segments, i
 Tensor mean_backward(Tensor grad, Tensor ids, int64_t dim, std::optional<Tensor> grouping, bool) {
   const Call call(name_of(SegmentOp::kMeanBackward), grad);
   SegmentJob job(call, SegmentOp::kMeanBackward, call.operand("grad", grad, DTypes::kFloats), dim,
-                 id_list(call, "segment_ids", ids), std::nullopt, grouping);
+                 call.id_list("segment_ids", ids), std::nullopt, grouping);
   const Operand out = call.allocate(job.out_shape(), job.problem.dtype);
   job.run(true, out);
   return out.tensor;
@@ -70,7 +70,7 @@ Tensor mean_backward(Tensor grad, Tensor ids, int64_t dim, std::optional<Tensor>
 
 Tensor group(Tensor id_tensor, int64_t segments, bool wide) {
   const Call call("Segments", id_tensor);
-  const Operand ids = call.contiguous(id_list(call, "ids", id_tensor));
+  const Operand ids = call.contiguous(call.id_list("ids", id_tensor));
   const int64_t rows = ids.numel;
   require_segments(call, segments);
   if (!wide && needs_wide_grouping(rows, segments)) {
@@ -93,7 +93,7 @@ Tensor group(Tensor id_tensor, int64_t segments, bool wide) {
 
 Tensor ids_from_offsets(Tensor offset_tensor, int64_t rows) {
   const Call call("Segments", offset_tensor);
-  const Operand offsets = call.contiguous(id_list(call, "offsets", offset_tensor));
+  const Operand offsets = call.contiguous(call.id_list("offsets", offset_tensor));
   if (offsets.numel == 0) fail(call.op, "offsets must be one more than the segments, got none");
   if (rows < 0) fail(call.op, "num_rows must not be negative, got ", rows);
   const Operand out = call.allocate({rows}, DType::kInt64);
@@ -130,7 +130,7 @@ void mean_run(Tensor source_tensor, Tensor id_tensor, Tensor out_tensor,
   const Operand source = call.buffer(kBackward ? "dy" : "input", source_tensor, DTypes::kFloats);
   const Operand ids = call.buffer("segment_ids", id_tensor, DTypes::kIndices);
   const Operand out = call.buffer(kBackward ? "dx" : "output", out_tensor, DTypes::kFloats);
-  SegmentJob job(call, kOp, source, 0, id_list(call, ids.name, id_tensor),
+  SegmentJob job(call, kOp, source, 0, call.id_list(ids.name, id_tensor),
                  kBackward ? std::nullopt : std::optional(out.size(0)), std::nullopt);
   call.require_same_dtype(source, out);
   call.require_shape(out, job.out_shape());

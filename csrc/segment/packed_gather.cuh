@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/launch.cuh"
-#include "common/scan.cuh"
+#include "primitives/cuda/scan.cuh"
 #include "segment/gather_plan.h"
 #include "segment/readers.cuh"
 

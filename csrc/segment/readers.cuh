@@ -2,8 +2,8 @@
 #pragma once
 
 #include "common/matrix.h"
-#include "common/reducer.h"
 #include "common/vector.cuh"
+#include "primitives/reducers.h"
 
 namespace baracuda::gpu {
 

@@ -1,9 +1,9 @@
 // What reductions and gathers share: room to group the ids, and how threads lie over rows.
 #pragma once
 
+#include "primitives/radix_plan.h"
 #include "segment/kernels.h"
 #include "segment/tuning.h"
-#include "sort/radix_plan.h"
 
 namespace baracuda {
 

@@ -1,8 +1,8 @@
 // How each reduction writes a finished segment. See tiles.cuh for the interface.
 #pragma once
 
-#include "common/reducer.h"
 #include "common/vector.cuh"
+#include "primitives/reducers.h"
 #include "segment/kernels.h"
 
 namespace baracuda::gpu {

@@ -1,8 +1,8 @@
 // msort on the CPU. A worker owns a tile of neighbouring rows: short ones share a sorting network,
 // and strided ones share cache lines. When rows are long and few, all threads share each row.
 #include "common/ordered_key.h"
-#include "sort/cpu_network.h"
-#include "sort/cpu_radix.h"
+#include "primitives/cpu/network.h"
+#include "primitives/cpu/radix.h"
 #include "sort/kernels.h"
 
 namespace baracuda::cpu {
@@ -15,12 +15,12 @@ constexpr size_t kStackBytes = 66 << 10;  // spares rows of up to 4096 a workspa
 constexpr int64_t kPrefetchSteps = 8;     // along strided rows, which the hardware does not foresee
 
 struct Tiling {
-  explicit Tiling(const SortProblem& p) : by_network(p.length <= kMaxNetworkLength) {
+  explicit Tiling(const SortProblem& p) : by_network(sort_variant(p) == Variant::kNetwork) {
     const int64_t wanted = by_network ? p.rows() : std::min(p.inner, kMaxTileElements / p.length);
     rows = std::clamp<int64_t>(wanted, 1, kMaxTileRows);
     pitch = ceil_div(p.length, 16) * 16 | 16;  // an odd number of cache lines, to spread over sets
     tiles = ceil_div(p.rows(), rows);
-    shares_rows = p.length > RadixTuning::kCacheLength &&
+    shares_rows = p.length > RadixSorterTuning::kCacheLength &&
                   p.length / kTaskElements > std::min(tiles, kMaxWorkers / 2);
     workers =
         shares_rows ? 1 : std::min({tiles, ceil_div(p.elements(), kTaskElements), kMaxWorkers});
@@ -184,6 +184,10 @@ void sort_tiles(const SortProblem& problem, const SortArgs& args, const Tiling& 
 }
 
 }  // namespace
+
+Variant sort_variant(const SortProblem& problem) {
+  return problem.length <= kMaxNetworkLength ? Variant::kNetwork : Variant::kRadix;
+}
 
 size_t sort_workspace(const SortProblem& problem) {
   const Tiling tiling(problem);

@@ -1,39 +1,15 @@
-// msort, its backward, and the moves along a dim that derivatives are made of.
+// msort.
 #include "binding/plan_call.h"
-#include "sort/move_plan.h"
 #include "sort/plan.h"
 
 namespace baracuda {
 namespace {
 
-SortProblem rows_of(const Operand& x, int64_t dim) {
-  return {x.elements_before(dim), x.size(dim), x.elements_after(dim), x.dtype};
-}
-
-void require_positions_fit(const Call& call, DType index_dtype, int64_t length) {
-  if (index_dtype == DType::kInt32 && length - 1 > INT32_MAX) {
-    fail(call.op, "int32 indices hold rows of at most 2^31 elements, got a row of ", length);
-  }
-}
-
 void launch_sort(const Call& call, const Plan& plan, const SortProblem& problem,
                  const SortArgs& args, const Scratch& scratch) {
   if (problem.elements() == 0) return;
-  if (plan.variant == Variant::kThreaded) return cpu::sort(problem, args, scratch.data());
+  if (!call.stream.target.cuda) return cpu::sort(problem, args, scratch.data());
   if constexpr (kHasCuda) gpu::sort(call.stream, plan.variant, problem, args, scratch.data());
-}
-
-void launch_put(const Call& call, const Plan& plan, const MoveProblem& problem,
-                const Operand& source, const Operand& indices, const Operand& out,
-                const Scratch& scratch) {
-  if (out.numel == 0) return;
-  const MoveArgs args{source.read(), indices.indices(), out.write()};
-  if (plan.variant == Variant::kThreaded) return cpu::put_along(problem, args);
-  if constexpr (kHasCuda) {
-    if (plan.variant == Variant::kBucketed)
-      return gpu::put_bucketed(call.stream, problem, args, scratch.data());
-    gpu::put_along(call.stream, plan.variant, problem, args);
-  }
 }
 
 std::tuple<Tensor, Tensor> msort(Tensor tensor, int64_t dim, bool descending,
@@ -42,8 +18,8 @@ std::tuple<Tensor, Tensor> msort(Tensor tensor, int64_t dim, bool descending,
   const Operand x = call.operand("x", tensor, DTypes::kAll);
   const DType index_dtype =
       checked_dtype(call.op, "the indices (index_dtype)", index_type, DTypes::kIndices);
-  const SortProblem problem = rows_of(x, call.checked_dim(x, dim));
-  require_positions_fit(call, index_dtype, problem.length);
+  const SortProblem problem = x.lines(call.checked_dim(x, dim));
+  call.require_positions_fit(index_dtype, problem.length);
   const Shape shape = x.shape();
   const Operand values = call.allocate(shape, x.dtype), indices = call.allocate(shape, index_dtype);
   const Operand input = call.contiguous(x);
@@ -52,52 +28,6 @@ std::tuple<Tensor, Tensor> msort(Tensor tensor, int64_t dim, bool descending,
               {input.read(), values.write(), indices.mutable_indices(), descending},
               call.allocate_workspace(plan.workspace_bytes));
   return {values.tensor, indices.tensor};
-}
-
-// Without a `size`, the indices are a permutation.
-Tensor put(const char* op, const char* name, const Tensor& source_tensor,
-           const Tensor& index_tensor, int64_t dim, std::optional<int64_t> size) {
-  const Call call(op, source_tensor);
-  const Operand source = call.operand(name, source_tensor, size ? DTypes::kAll : DTypes::kFloats);
-  const Operand indices = call.operand("indices", index_tensor, DTypes::kIndices);
-  dim = call.checked_dim(source, dim);
-  call.require_shape(indices, source.shape());
-  const MoveProblem problem{rows_of(source, dim), size.value_or(source.size(dim)),
-                            size.has_value()};
-  if (!size) require_positions_fit(call, indices.dtype, problem.length);
-  const Operand out =
-      call.allocate(size ? source.shape_with(dim, *size) : source.shape(), source.dtype);
-  const Plan plan = choose(op, plan_put(problem, call.stream.target));
-  launch_put(call, plan, problem, call.contiguous(source), call.contiguous(indices), out,
-             call.allocate_workspace(plan.workspace_bytes));
-  return out.tensor;
-}
-
-Tensor msort_backward(Tensor grad, Tensor indices, int64_t dim) {
-  return put("msort_backward", "grad", grad, indices, dim, std::nullopt);
-}
-
-Tensor put_along(Tensor x, Tensor indices, int64_t dim, int64_t size) {
-  return put("_put_along", "x", x, indices, dim, size);
-}
-
-Tensor take_along(Tensor table_tensor, Tensor index_tensor, int64_t dim) {
-  const Call call("_take_along", table_tensor);
-  const Operand x = call.operand("x", table_tensor, DTypes::kAll);
-  const Operand indices = call.operand("indices", index_tensor, DTypes::kIndices);
-  dim = call.checked_dim(x, dim);
-  call.require_same_columns(x, indices, dim);
-  const Operand out = call.allocate(indices.shape(), x.dtype);
-  if (out.numel == 0) return out.tensor;
-  const Operand table = call.contiguous(x), packed_indices = call.contiguous(indices);
-  const MoveProblem problem{rows_of(out, dim), x.size(dim), false};
-  const MoveArgs args{table.read(), packed_indices.indices(), out.write()};
-  if (!call.stream.target.cuda) {
-    cpu::take_along(problem, args);
-  } else if constexpr (kHasCuda) {
-    gpu::take_along(call.stream, problem, args);
-  }
-  return out.tensor;
 }
 
 struct MsortFamily {
@@ -112,35 +42,13 @@ struct MsortFamily {
   static Widening widening(DType) { return Widening::kNone; }
 };
 
-struct MsortBackwardFamily : MsortFamily {
-  static constexpr const char* kOp = "msort_backward";
-  static constexpr DTypes kDTypes = DTypes::kFloats;
-
-  static Candidates candidates(const Shape& sizes, DType dtype, const Target& target) {
-    checked_elements(kOp, sizes);
-    return plan_put({{sizes[0], sizes[1], 1, dtype}, sizes[1], false}, target);
-  }
-};
-
-// The checks that both plans make of their three buffers.
-SortProblem checked_rows(const PlanCall& call, const Operand& in, const Operand& out,
-                         const Operand& indices) {
-  call.require_same_dtype(in, out);
-  call.require_shape(out, in.shape());
-  call.require_shape(indices, in.shape());
-  call.require_writable(out, {&in, &indices});
-  const SortProblem problem = rows_of(in, call.checked_dim(in, -1));
-  require_positions_fit(call, indices.dtype, problem.length);
-  return problem;
-}
-
 void msort_run(Tensor input_tensor, Tensor value_tensor, Tensor index_tensor, bool descending,
                std::optional<Tensor> workspace, int64_t variant, bool launch) {
   const PlanCall call(MsortFamily::kOp, input_tensor, workspace, variant, launch);
   const Operand input = call.buffer("input", input_tensor, DTypes::kAll);
   const Operand values = call.buffer("values", value_tensor, DTypes::kAll);
   const Operand indices = call.buffer("indices", index_tensor, DTypes::kIndices);
-  const SortProblem problem = checked_rows(call, input, values, indices);
+  const SortProblem problem = call.checked_lines(input, values, indices);
   call.require_writable(indices, {&input});
   if (const auto plan = call.plan_to_launch(plan_sort(problem, call.stream.target))) {
     launch_sort(call, *plan, problem,
@@ -149,26 +57,9 @@ void msort_run(Tensor input_tensor, Tensor value_tensor, Tensor index_tensor, bo
   }
 }
 
-void msort_backward_run(Tensor dy_tensor, Tensor index_tensor, Tensor dx_tensor,
-                        std::optional<Tensor> workspace, int64_t variant, bool launch) {
-  const PlanCall call(MsortBackwardFamily::kOp, dy_tensor, workspace, variant, launch);
-  const Operand dy = call.buffer("dy", dy_tensor, DTypes::kFloats);
-  const Operand indices = call.buffer("indices", index_tensor, DTypes::kIndices);
-  const Operand dx = call.buffer("dx", dx_tensor, DTypes::kFloats);
-  const SortProblem rows = checked_rows(call, dy, dx, indices);
-  const MoveProblem problem{rows, rows.length, false};
-  if (const auto plan = call.plan_to_launch(plan_put(problem, call.stream.target))) {
-    launch_put(call, *plan, problem, dy, indices, dx, call.scratch);
-  }
-}
-
 void add_kernels(Library& m) {
   m.impl("msort", TORCH_BOX(&msort));
-  m.impl("msort_backward", TORCH_BOX(&msort_backward));
-  m.impl("_put_along", TORCH_BOX(&put_along));
-  m.impl("_take_along", TORCH_BOX(&take_along));
   m.impl("_msort_run", TORCH_BOX(&msort_run));
-  m.impl("_msort_backward_run", TORCH_BOX(&msort_backward_run));
 }
 
 }  // namespace
@@ -177,19 +68,13 @@ STABLE_TORCH_LIBRARY_FRAGMENT(baracuda, m) {
   m.def(
       "msort(Tensor x, int dim=-1, bool descending=False, *, ScalarType index_dtype=long) -> "
       "(Tensor values, Tensor indices)");
-  m.def("msort_backward(Tensor grad, Tensor indices, int dim=-1) -> Tensor");
-  m.def("_put_along(Tensor x, Tensor indices, int dim, SymInt size) -> Tensor");
-  m.def("_take_along(Tensor x, Tensor indices, int dim) -> Tensor");
   m.def(BARACUDA_PLAN_SCHEMA("msort"));
-  m.def(BARACUDA_PLAN_SCHEMA("msort_backward"));
   m.def(BARACUDA_RUN_SCHEMA(
       "msort", "Tensor input, Tensor(a!) values, Tensor(b!) indices, bool descending"));
-  m.def(BARACUDA_RUN_SCHEMA("msort_backward", "Tensor dy, Tensor indices, Tensor(a!) dx"));
 }
 
 STABLE_TORCH_LIBRARY_IMPL(baracuda, CompositeExplicitAutograd, m) {
   m.impl("_msort_plan", TORCH_BOX(&select_plan<MsortFamily>));
-  m.impl("_msort_backward_plan", TORCH_BOX(&select_plan<MsortBackwardFamily>));
 }
 
 BARACUDA_KERNELS(add_kernels)

@@ -1,17 +1,12 @@
 // Sorts -> kernel variant, launch shape and workspace.
 #pragma once
 
+#include "primitives/network_plan.h"
+#include "primitives/radix_plan.h"
 #include "sort/kernels.h"
-#include "sort/radix_plan.h"
 #include "sort/tuning.h"
 
 namespace baracuda {
-
-// In shared memory a thread's items are followed by 16 spare bytes, which spreads threads over
-// banks.
-constexpr int padded_chunk_bytes(int items, int element_size) {
-  return items * element_size + (items * element_size > 16 ? 16 : 0);
-}
 
 // A block sorts 2^log_rows rows, each padded to 2^log_slots slots.
 struct NetworkShape {
@@ -226,7 +221,7 @@ inline size_t sort_bytes(Variant variant, const SortProblem& p, const Target& ta
 
 inline Candidates plan_sort(const SortProblem& p, const Target& target) {
   const bool empty = p.elements() == 0;
-  if (!target.cuda) return Plan{Variant::kThreaded, empty ? 0 : cpu::sort_workspace(p)};
+  if (!target.cuda) return Plan{cpu::sort_variant(p), empty ? 0 : cpu::sort_workspace(p)};
   const Variant fastest = empty ? Variant::kNetwork : fastest_sort(p, target);
   Candidates plans(Plan{fastest, sort_bytes(fastest, p, target)});
   const auto offer = [&](Variant variant, bool can_solve) {

@@ -13,7 +13,6 @@ struct SortTuning {
   static constexpr int kMinThreads = 32;
   static constexpr int kMinThreadsShortOrStrided = 128;
   static constexpr int kStridedRows = 8;  // neighbouring columns a block takes, to fill sectors
-  static constexpr int kRepairPatience = 4;
   static constexpr int long_items(int element_size) { return element_size == 8 ? 16 : 32; }
 
   static constexpr int kRadixDigitBits = 8;
@@ -42,23 +41,6 @@ struct SortTuning {
   // A few rows of this length fill the card, so they take turns at a workspace of bounded size.
   static constexpr int64_t kHugeRow = 1000000;
   static constexpr int kHugeRowWorkspaceBytes = 18;  // for each element of one row
-
-  // The backward pass.
-  static constexpr int kMoveTile = 2048;  // elements a block takes, unless a row is longer
-  static constexpr int kMoveColumns = 32;
-  static constexpr int kMinStagedColumnBytes = 16;
-  static constexpr int kPreferredStagedBytes = 64 << 10;
-  static constexpr int kMaxWindows = 3;  // each window of a row reads all of the row's indices
-  static constexpr int64_t kLongStagedRow = 1 << 15;
-  static constexpr int64_t kMaxStagedTile = 1 << 19;
-  // Longer permutations are dealt into buckets, each of which fills one window of the row.
-  static constexpr int64_t kMinBucketedElements = 5 << 17;
-  static constexpr int kLogMinBucket = 12;
-  static constexpr int kLogBucketsWanted = 8;
-  static constexpr int kMaxBuckets = 2048;  // in a row
-  // With more buckets a tile sends too few elements to each, so longer rows are dealt twice.
-  static constexpr int64_t kMaxDealtOnce = 1 << 25;
-  static constexpr int kLogLargeBucket = 22;
 };
 
 }  // namespace baracuda

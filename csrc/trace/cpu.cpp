@@ -1,6 +1,6 @@
 // trace on the CPU. A task owns whole matrices.
-#include "common/parallel.h"
-#include "common/reducer.h"
+#include "primitives/cpu/parallel.h"
+#include "primitives/reducers.h"
 #include "trace/kernels.h"
 
 namespace baracuda::cpu {

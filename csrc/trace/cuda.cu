@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "common/launch.cuh"
-#include "common/reducer.h"
+#include "primitives/reducers.h"
 #include "trace/kernels.h"
 
 namespace baracuda::gpu {

@@ -63,7 +63,7 @@ struct TraceFamily {
 
   static Candidates candidates(const Shape& sizes, DType, const Target& target) {
     checked_elements(kOp, {sizes[0], sizes[0]});
-    return only_plan(target);
+    return only_plan();
   }
   static Widening widening(DType dtype) {
     return is_float(dtype) ? widening_of_sum(dtype) : Widening::kInt64;
@@ -81,7 +81,7 @@ void trace_run(Tensor input, Tensor output, std::optional<Tensor> workspace, int
          name_of(y.dtype));
   }
   call.require_writable(y, {&x});
-  if (call.plan_to_launch(only_plan(call.stream.target))) launch_trace(call, x, y);
+  if (call.plan_to_launch(only_plan())) launch_trace(call, x, y);
 }
 
 void add_kernels(Library& m) {

@@ -7,8 +7,9 @@
 // evenly as other keys, and stay in order.
 #include <cuda_pipeline_primitives.h>
 
-#include "common/scan.cuh"
-#include "sort/row_sort.cuh"
+#include "primitives/cuda/block_sort.cuh"
+#include "primitives/cuda/scan.cuh"
+#include "sort/plan.h"
 
 namespace baracuda::gpu {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
-#include "sort/kernels.h"
-#include "sort/tuning.h"
+#include "permute/kernels.h"
+#include "permute/tuning.h"
 
 namespace baracuda {
 
@@ -12,12 +12,12 @@ namespace baracuda {
 // holds `window` positions of the table in shared memory.
 struct MoveShape {
   MoveShape(const MoveProblem& p, const Target& target, Variant variant) {
-    using Tuning = SortTuning;
+    using Tuning = PermuteTuning;
     const int element_size = size_of(p.dtype);
     const int64_t longest = std::max<int64_t>({p.length, p.table_length, 1});
     columns = std::clamp<int64_t>(
         p.inner, 1,
-        std::max<int64_t>(Tuning::kMoveTile >> ceil_log2(longest), Tuning::kMoveColumns));
+        std::max<int64_t>(int64_t{Tuning::kMoveTile} >> ceil_log2(longest), Tuning::kMoveColumns));
     window = std::max<int64_t>(p.table_length, 1);
     positions = std::max<int64_t>(p.length, 1);
     if (variant == Variant::kStaged) {
@@ -44,7 +44,7 @@ struct MoveShape {
 
 struct BucketShape {
   BucketShape(const MoveProblem& p, const Target& target) {
-    using Tuning = SortTuning;
+    using Tuning = PermuteTuning;
     // A place in a staged bucket has 16 bits.
     const int log_most = std::min(ceil_log2(target.shared_bytes / size_of(p.dtype) + 1) - 1, 16);
     log_size = std::clamp(ceil_log2(p.length) - Tuning::kLogBucketsWanted, Tuning::kLogMinBucket,
@@ -85,15 +85,15 @@ struct BucketBuffers {
 };
 
 inline Candidates plan_put(const MoveProblem& p, const Target& target) {
-  if (!target.cuda) return only_plan(target);
+  if (!target.cuda) return only_plan();
   const MoveShape staged(p, target, Variant::kStaged);
   // A few long rows would leave most of the card idle while their blocks work through them.
-  const bool few_long_rows = p.length > SortTuning::kLongStagedRow &&
+  const bool few_long_rows = p.length > PermuteTuning::kLongStagedRow &&
                              2 * p.rows() * staged.windows < target.multiprocessors;
   Candidates plans;
   if (staged.fits && !few_long_rows) {
     plans.add({Variant::kStaged});
-  } else if (BucketShape(p, target).fits && p.elements() >= SortTuning::kMinBucketedElements) {
+  } else if (BucketShape(p, target).fits && p.elements() >= PermuteTuning::kMinBucketedElements) {
     plans.add({Variant::kBucketed, bytes_for<BucketBuffers>(p, target)});
   }
   plans.add({Variant::kDirect});

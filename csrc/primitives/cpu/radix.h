@@ -8,12 +8,12 @@
 #include <numeric>
 #include <utility>
 
-#include "common/parallel.h"
 #include "common/workspace.h"
+#include "primitives/cpu/parallel.h"
 
 namespace baracuda::cpu {
 
-struct RadixTuning {
+struct RadixSorterTuning {
   static constexpr int kMaxDigitBits = 11;
   static constexpr int kMinDigitBits = 6;
   static constexpr int64_t kMaxParts = 64;
@@ -31,11 +31,13 @@ inline int bit_width(uint64_t bits) { return bits ? 64 - __builtin_clzll(bits) :
 struct RadixScratch {
   RadixScratch(Workspace& workspace, int64_t length, bool threaded)
       : position_bits(ceil_log2(length)),
-        max_parts(threaded ? std::clamp<int64_t>(length / kTaskElements, 1, RadixTuning::kMaxParts)
-                           : 1),
+        max_parts(threaded
+                      ? std::clamp<int64_t>(length / kTaskElements, 1, RadixSorterTuning::kMaxParts)
+                      : 1),
         spare(workspace.take<uint64_t>(length)),
-        counts(workspace.take<int64_t>(
-            length > RadixTuning::kCacheLength ? max_parts << RadixTuning::kMaxDigitBits : 0)) {}
+        counts(workspace.take<int64_t>(length > RadixSorterTuning::kCacheLength
+                                           ? max_parts << RadixSorterTuning::kMaxDigitBits
+                                           : 0)) {}
 
   int position_bits;
   int64_t max_parts;
@@ -84,7 +86,7 @@ class RadixSorter {
   }
 
  private:
-  using Tuning = RadixTuning;
+  using Tuning = RadixSorterTuning;
   using Key = std::invoke_result_t<KeyAt, int64_t>;
 
   // Words that agree on all but their last key bits. They end up in `result`: `words` or `spare`.

@@ -1,8 +1,8 @@
 // put_along and take_along on the CPU. A task owns a stretch of positions in a few neighbouring
 // columns, so that the part of the table that it visits at random stays in the cache.
-#include "common/parallel.h"
 #include "fill/kernels.h"
-#include "sort/kernels.h"
+#include "permute/kernels.h"
+#include "primitives/cpu/parallel.h"
 
 namespace baracuda::cpu {
 namespace {

@@ -2,7 +2,8 @@
 // stores pass through shared memory, so they coalesce for any row length and along any dim.
 #include <cuda_pipeline_primitives.h>
 
-#include "sort/row_sort.cuh"
+#include "primitives/cuda/block_sort.cuh"
+#include "sort/plan.h"
 
 namespace baracuda::gpu {
 namespace {

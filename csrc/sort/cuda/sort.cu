@@ -1,6 +1,6 @@
 // What the long-row sorts share: they take contiguous rows, a bounded number at a time.
+#include "sort/cuda/transpose.cuh"
 #include "sort/plan.h"
-#include "sort/transpose.cuh"
 
 namespace baracuda::gpu {
 namespace {

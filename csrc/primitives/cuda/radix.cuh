@@ -14,10 +14,10 @@
 #pragma once
 
 #include "common/launch.cuh"
-#include "common/scan.cuh"
 #include "common/vector.cuh"
 #include "fill/kernels.h"
-#include "sort/radix_plan.h"
+#include "primitives/cuda/scan.cuh"
+#include "primitives/radix_plan.h"
 
 namespace baracuda::gpu {
 namespace radix {
@@ -138,7 +138,7 @@ struct BinChain {
   __device__ void publish_count(Position count) const { *own = count + 1; }
   __device__ void publish_end(Position end) const { *own = end | kTotal; }
 
-  // Blocks start in order of their index, so the tiles waited for are running or done.
+  // Tiles are handed out in order, so the tiles waited for are running or done.
   __device__ Position start(uint32_t tile) const {
     Position sum = 0;
     for (uint32_t back = 1;;) {
@@ -170,7 +170,8 @@ struct Tile {
   Position bin_offsets[kBins];  // from a rank in the tile to a rank in the row
   alignas(16) Position row_totals[kWarps];
   alignas(16) uint32_t tile_totals[kWarps];
-  Key keys[kSize];  // only `tile_keys` of them are allocated
+  uint32_t number;
+  alignas(16) Key keys[kSize];  // only `tile_keys` of them are allocated
 };
 
 // Threads past the tile's end read its last element, so that a batch of loads needs no branch.
@@ -219,6 +220,15 @@ __device__ __forceinline__ void copy_in_order(const Io& io, int64_t start, int64
     io.indices.set(start + offset + i, offset + i);
 }
 
+// A tile waits for earlier ones of its row, and CUDA does not promise to start blocks in order. The
+// counter wraps back to zero with the last block, ready for the next pass.
+__device__ __forceinline__ uint32_t take_tile(const Params& p, uint32_t& number) {
+  if (p.tiles_per_row == 1) return blockIdx.x;
+  if (threadIdx.x == 0) number = atomicInc(p.buffers.next_tile, gridDim.x - 1);
+  __syncthreads();
+  return number;
+}
+
 // A block owns a tile, a warp a stretch of it, and a thread every 32nd key of that and one bin.
 template <class Io>
 __global__ __launch_bounds__(kThreads, 2) void scatter_digit(const __grid_constant__ Io io,
@@ -231,7 +241,8 @@ __global__ __launch_bounds__(kThreads, 2) void scatter_digit(const __grid_consta
   extern __shared__ uint4 shared[];
   Tile<Io>& tile = *reinterpret_cast<Tile<Io>*>(shared);
 
-  const uint32_t row = blockIdx.x / p.tiles_per_row, index = blockIdx.x % p.tiles_per_row;
+  const uint32_t number = take_tile(p, tile.number);
+  const uint32_t row = number / p.tiles_per_row, index = number % p.tiles_per_row;
   const int64_t start = row * p.length, offset = int64_t{index} * p.tile_keys;
   const int count = min(p.length - offset, int64_t{p.tile_keys});
 
@@ -293,7 +304,7 @@ __global__ __launch_bounds__(kThreads, 2) void scatter_digit(const __grid_consta
   const int bin = threadIdx.x, bins = 1 << p.digit_bits;
   const bool has_bin = bin < bins, is_read = has_bin && index + 1 < p.tiles_per_row;
   const BinChain<Position> chain{static_cast<Position*>(p.buffers.tile_counts) +
-                                     ((int64_t{gridDim.x} * pass + blockIdx.x) * bins + bin),
+                                     ((int64_t{gridDim.x} * pass + number) * bins + bin),
                                  static_cast<uint32_t>(bins)};
   uint32_t bin_count = 0;
   if (has_bin) {

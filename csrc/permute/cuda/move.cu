@@ -2,14 +2,14 @@
 #include "common/launch.cuh"
 #include "common/vector.cuh"
 #include "fill/kernels.h"
-#include "sort/move_plan.h"
+#include "permute/plan.h"
 
 namespace baracuda::gpu {
 namespace {
 
 constexpr int kBatch = 8;  // loads in flight
 constexpr int kMaxThreads = 1024;
-static_assert(SortTuning::kMoveTile == kBatch * kBlockThreads, "a direct tile is one batch");
+static_assert(PermuteTuning::kMoveTile == kBatch * kBlockThreads, "a direct tile is one batch");
 
 struct Params {
   MoveProblem problem;

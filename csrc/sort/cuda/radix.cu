@@ -1,7 +1,7 @@
 // Rows of any length, by their digits.
 #include "common/ordered_key.h"
+#include "sort/cuda/radix_prefix.cuh"
 #include "sort/plan.h"
-#include "sort/radix_prefix.cuh"
 
 namespace baracuda::gpu {
 namespace {

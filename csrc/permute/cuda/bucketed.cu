@@ -3,16 +3,16 @@
 // then scattered in shared memory. A permutation fills every bucket exactly, so nothing is counted
 // beforehand; whatever other indices would put past a bucket's end is dropped. A very long row is
 // first dealt into large buckets, each of which is then a shorter permutation.
-#include "common/scan.cuh"
 #include "common/vector.cuh"
 #include "fill/kernels.h"
-#include "sort/move_plan.h"
+#include "permute/plan.h"
+#include "primitives/cuda/scan.cuh"
 
 namespace baracuda::gpu {
 namespace {
 
 constexpr int kThreads = 512;
-constexpr int kBucketsPerThread = SortTuning::kMaxBuckets / kThreads;
+constexpr int kBucketsPerThread = PermuteTuning::kMaxBuckets / kThreads;
 
 struct Params {
   MoveArgs args;
@@ -27,7 +27,7 @@ struct Tile {
 
   Bits values[kSize];
   uint32_t indices[kSize];
-  uint32_t starts[SortTuning::kMaxBuckets];
+  uint32_t starts[PermuteTuning::kMaxBuckets];
   uint32_t totals[kThreads / 32];
 };
 

@@ -1,7 +1,7 @@
 // Sorts several short rows of words at once, a row to each vector lane, with no branch on the data.
 #pragma once
 
-#include "common/parallel.h"
+#include "primitives/cpu/parallel.h"
 
 namespace baracuda::cpu {
 

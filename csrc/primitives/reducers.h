@@ -33,7 +33,7 @@ using BitsOf = std::conditional_t<sizeof(A) == 4, uint32_t, uint64_t>;
 
 // `first ? a : b`. GCC turns a chain of those into branches, which keep a loop from using vectors.
 template <class A>
-BARACUDA_INLINE A choose(bool first, A a, A b) {
+BARACUDA_INLINE A blend(bool first, A a, A b) {
 #ifdef __CUDA_ARCH__
   return first ? a : b;
 #else
@@ -79,7 +79,7 @@ struct Extremum {
   }
   BARACUDA_INLINE State combine(State a, State b) const {
     const bool beaten = !(b.score <= a.score) & (a.score == a.score);
-    return {choose(beaten, b.score, a.score), choose(beaten, b.row, a.row)};
+    return {blend(beaten, b.score, a.score), blend(beaten, b.row, a.row)};
   }
   BARACUDA_INLINE State neutral() const {
     using Limits = std::numeric_limits<A>;

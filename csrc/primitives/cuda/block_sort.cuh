@@ -8,7 +8,7 @@
 #pragma once
 
 #include "common/ordered_key.h"
-#include "sort/network.cuh"
+#include "primitives/cuda/network.cuh"
 
 namespace baracuda::gpu {
 
@@ -200,7 +200,7 @@ struct RowSort {
       const int disordered = __syncthreads_count(disorder);
       if (disordered == 0) return true;
       // Each round must leave fewer threads with work, or sorting by digits will be quicker.
-      if (disordered << round > blockDim.x * SortTuning::kRepairPatience) return false;
+      if (disordered << round > blockDim.x * NetworkTuning::kRepairPatience) return false;
       if (with_left) values[0] = left.last, positions[0] = left.last_position;
       if (with_right) values[kLast] = right.first, positions[kLast] = right.first_position;
       pass(1);

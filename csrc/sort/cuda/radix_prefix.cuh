@@ -6,8 +6,8 @@
 // again by every digit, so the result is exact for any input.
 #pragma once
 
+#include "primitives/cuda/radix.cuh"
 #include "sort/plan.h"
-#include "sort/radix.cuh"
 
 namespace baracuda::gpu {
 namespace prefix {
@@ -17,8 +17,9 @@ constexpr int kMaxRun = 32;
 
 // A block decides for its row which digits the first sort skips.
 template <class Io>
-__global__ __launch_bounds__(1024) void choose(const __grid_constant__ Io io, radix::Params p,
-                                               PrefixRow* plans, RowSummary* retries) {
+__global__ __launch_bounds__(1024) void skip_shared_bits(const __grid_constant__ Io io,
+                                                         radix::Params p, PrefixRow* plans,
+                                                         RowSummary* retries) {
   await_earlier_kernels();
   constexpr int kLogSlots = ceil_log2(2 * kSample), kItems = kSample / 1024;
   __shared__ unsigned long long slots[1 << kLogSlots];
@@ -110,8 +111,8 @@ template <class Io>
 void radix_sort_by_prefix(const Stream& stream, const RadixProblem& problem, const Io& io,
                           const RadixSortBuffers& buffers) {
   radix::Params params = radix::count(stream, problem, io, buffers.radix);
-  launch(stream, prefix::choose<Io>, problem.rows, 1024, 0, io, params, buffers.prefix_rows,
-         buffers.retries);
+  launch(stream, prefix::skip_shared_bits<Io>, problem.rows, 1024, 0, io, params,
+         buffers.prefix_rows, buffers.retries);
   radix::scatter(stream, problem.rows, io, params);
   const int64_t blocks_per_row =
       ceil_div(problem.length, SortTuning::kPrefixRepairItems * kBlockThreads);

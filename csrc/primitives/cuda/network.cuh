@@ -4,7 +4,7 @@
 
 #include "common/launch.cuh"
 #include "common/vector.cuh"
-#include "sort/plan.h"
+#include "primitives/network_plan.h"
 
 namespace baracuda::gpu {
 
