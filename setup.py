@@ -25,6 +25,11 @@ class WheelForEveryPython(bdist_wheel):
     def get_tag(self) -> tuple[str, str, str]:
         return "py3", "none", super().get_tag()[2]
 
+    def run(self) -> None:
+        # Or the wheel would take along modules that an earlier version left there.
+        shutil.rmtree(self.get_finalized_command("build").build_lib, ignore_errors=True)
+        super().run()
+
 
 setup(
     ext_modules=[Extension("baracuda_torch.libbaracuda", sources=[])],

@@ -1,22 +1,34 @@
 """Chooses the GPU architectures to compile for."""
 
-import ctypes
 import os
 import re
 from typing import NamedTuple
 
+from build_support import driver
 from build_support.settings import BuildError, report
 
 OLDEST = 75
-# Beside numbers, TORCH_CUDA_ARCH_LIST takes these names, in any case.
+# Machine code also runs on later cards of its major version, and PTX on all later cards.
+# So 10.0's PTX serves 11.0, as well as whatever follows 12.x.
+_ALL = "7.5 8.0 8.9 9.0 10.0+PTX 12.0"
+# Beside numbers and "native", TORCH_CUDA_ARCH_LIST takes these names, in any case.
 NAMED = {
-    "all": "7.5 8.0 8.9 9.0 10.0 12.0+PTX",
-    "common": "7.5 8.0 8.9 9.0 10.0 12.0+PTX",
+    "all": _ALL,
+    "common": _ALL,
+    "kepler": "3.5+PTX",
+    "kepler+tesla": "3.7",
+    "maxwell": "5.0 5.2+PTX",
+    "maxwell+tegra": "5.3",
+    "pascal": "6.0 6.1+PTX",
+    "volta": "7.0+PTX",
+    "volta+tegra": "7.2",
     "turing": "7.5+PTX",
     "ampere": "8.0 8.6+PTX",
+    "ampere+tegra": "8.7",
     "ada": "8.9+PTX",
     "hopper": "9.0+PTX",
     "blackwell": "10.0 12.0+PTX",
+    "blackwell+tegra": "11.0",
 }
 
 
@@ -41,41 +53,36 @@ def parse(text: str) -> list[Architecture]:
     parsed = []
     for word in re.findall(r"[^\s;,]+", text):
         name = word.lower().removesuffix("+ptx")
-        if name in NAMED:
+        if name == "native":
+            parsed += _native()
+        elif name in NAMED:
             parsed += parse(NAMED[name])
         elif found := re.fullmatch(r"(\d+)\.(\d)([af]?)", name):
             parsed.append(Architecture(int(found[1] + found[2]), found[3], name != word.lower()))
         else:
             raise BuildError(
-                "TORCH_CUDA_ARCH_LIST takes entries such as 8.0, 9.0+PTX or one of "
-                f"{', '.join(NAMED)}; got {word!r}"
+                "TORCH_CUDA_ARCH_LIST takes entries such as 8.0, 9.0+PTX, Hopper, native or all; "
+                f"got {word!r}"
             )
     return parsed
 
 
-def local() -> list[Architecture]:
-    """The cards of this machine, from the driver, since PyTorch may be a CPU-only build."""
-    try:
-        driver = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return []
-    count, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
-    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
-        return []
-    cards = []
-    for device in range(count.value):
-        driver.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), device)
-        cards.append(Architecture(10 * major.value + minor.value))
-    return cards
+def _native() -> list[Architecture]:
+    """This machine's cards, with PTX for newer ones; without a card, all that we support."""
+    cards = driver.capabilities()
+    newest = max([OLDEST, *cards])
+    return [Architecture(card, ptx=card == newest) for card in cards] or parse("all")
 
 
 def choose(known_to_nvcc: set[int]) -> list[Architecture]:
-    """TORCH_CUDA_ARCH_LIST if it is set, else this machine's cards, else all that we support."""
-    wanted = parse(os.environ.get("TORCH_CUDA_ARCH_LIST", "")) or local() or parse("all")
+    """What TORCH_CUDA_ARCH_LIST asks for, by default "native", as far as nvcc can build it."""
+    wanted = parse(os.environ.get("TORCH_CUDA_ARCH_LIST", "")) or _native()
     chosen = set()
     for architecture in wanted:
         if architecture.capability < OLDEST:
             report(f"leaving out {architecture}: the kernels need {Architecture(OLDEST)} or newer")
+            if architecture.ptx and not any(w.ptx and w.capability >= OLDEST for w in wanted):
+                chosen.add(Architecture(OLDEST, ptx=True))  # its PTX was to serve the later cards
         elif architecture.capability in known_to_nvcc:
             chosen.add(architecture)
         else:

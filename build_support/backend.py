@@ -17,8 +17,12 @@ if int(setuptools.__version__.split(".")[0]) < 77:
 
 
 def _missing_requirements() -> list[str]:
-    missing = [] if pytorch.find() else [pytorch.REQUIREMENT]
+    missing = []
+    if not pytorch.find():
+        settings.report("found no PyTorch, so the build will download one for its headers")
+        missing.append(pytorch.REQUIREMENT)
     if settings.wants_cuda() and not cuda.find():
+        cuda.require_fetchable()  # before anything is downloaded
         missing.append("pip")
     return missing
 

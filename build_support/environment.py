@@ -33,7 +33,7 @@ def main(extras: list[str]) -> None:
 
 
 def _create() -> None:
-    inherits = pytorch.find() is not None
+    inherits = pytorch.importable() is not None
     report(f"creating {_VENV}" + (f" over the packages of {sys.executable}" if inherits else ""))
     venv.create(_VENV, symlinks=True, with_pip=not (inherits and importlib.util.find_spec("pip")))
     lines = [str(_VENV.parent)]
@@ -47,7 +47,7 @@ def _create() -> None:
 def _install_requirements(extras: list[str]) -> None:
     pyproject = _read_pyproject()
     _install(
-        pytorch.REQUIREMENT if pytorch.find() else _TESTED_PYTORCH,
+        pytorch.REQUIREMENT if pytorch.importable() else _TESTED_PYTORCH,
         *pyproject["build-system"]["requires"],
         *_requirements_of(extras, pyproject["project"]),
     )

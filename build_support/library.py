@@ -72,7 +72,6 @@ def _host_compile_command(torch: Path) -> list[str]:
     return _host_compiler(
         *_COMMON_FLAGS,
         *_HOST_FLAGS,
-        "-fno-trapping-math",  # Changes no result, and lets GCC vectorise loops that select floats.
         "-Wall",
         f"-isystem{torch}/include",
         f"-ffile-prefix-map={torch}=torch",
@@ -87,6 +86,7 @@ def _cuda_compile_command(toolkit: cuda.Toolkit) -> list[str]:
     return [
         toolkit.nvcc,
         *_COMMON_FLAGS,
+        "-Ibuild_support/include",  # lets older toolkits compile against a newer glibc
         "--expt-relaxed-constexpr",
         "-DBARACUDA_CUDA",
         f"-DBARACUDA_OLD_PTX={int(any(t.ptx and t.capability < 90 for t in targets))}",

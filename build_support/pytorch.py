@@ -1,8 +1,11 @@
 """Finds PyTorch's headers and libraries without importing it."""
 
+import os
 import re
+import shutil
+import subprocess
 import sys
-import sysconfig
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 OLDEST = (2, 11)
@@ -10,20 +13,59 @@ REQUIREMENT = f"torch>={OLDEST[0]}.{OLDEST[1]}"
 TARGET_VERSION = f"0x{OLDEST[0]:02x}{OLDEST[1]:02x}000000000000"
 
 
+def importable() -> Path | None:
+    """The folder of this interpreter's PyTorch, if it has one that is new enough."""
+    return _first_in(sys.path)
+
+
 def find() -> Path | None:
-    """The folder of a PyTorch that is new enough, if there is one.
+    """The folder of a PyTorch that is new enough, in this environment or the user's.
 
-    Build isolation hides the interpreter's own packages from `sys.path`, but they are searched
-    too: any release gives the same stable ABI, and fetching another costs gigabytes.
+    Build isolation hides the user's, but any release gives the same stable ABI, and fetching
+    another costs gigabytes.
     """
-    for folder in (*sys.path, sysconfig.get_path("platlib")):
-        root = Path(folder, "torch")
-        if _version(root) >= OLDEST:
-            return root
-    return None
+    return importable() or _first_in(
+        folder for python in _users_interpreters() for folder in _search_path(python)
+    )
 
 
-def _version(root: Path) -> tuple[int, ...]:
+def cuda_version() -> tuple[int, ...]:
+    """`torch.version.cuda`; empty for a CPU-only PyTorch, or none."""
+    root = find()
+    return _version(root, "cuda") if root else ()
+
+
+def _first_in(folders: Iterable[str]) -> Path | None:
+    roots = (Path(folder, "torch") for folder in folders)
+    return next((root for root in roots if _version(root, "__version__") >= OLDEST), None)
+
+
+def _users_interpreters() -> Iterator[str]:
+    """Where the package may be going, likeliest first. No front end tells its back end."""
+    candidates = [sys.executable]  # pip isolates this one through environment variables
+    installer = Path(f"/proc/{os.getppid()}")
+    if (installer / "cmdline").exists():
+        # The Python that runs pip, and the one that uv was given or would pick.
+        command = os.fsdecode((installer / "cmdline").read_bytes())
+        given = re.findall(r"\0(?:--python[\0=]|-p\0)([^\0]+)", command)
+        folder = Path(os.path.realpath(installer / "cwd"))
+        for word in (*given, command.split("\0")[0]):
+            candidates += [str(folder / word), str(folder / word / "bin/python")]
+        candidates.append(str(folder / ".venv/bin/python"))
+    # An activated environment comes first here.
+    candidates += [os.path.join(each, "python3") for each in os.get_exec_path()]
+    pythons = (each for each in candidates if Path(each).name.startswith("python"))
+    return filter(shutil.which, dict.fromkeys(pythons))
+
+
+def _search_path(python: str) -> list[str]:
+    """Its `sys.path`, with what .pth files add. -E undoes pip's isolation."""
+    command = [python, "-E", "-c", "import sys; print(*sys.path, sep='\\n')"]
+    return subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
+
+
+def _version(root: Path, name: str) -> tuple[int, ...]:
     source = root / "version.py"
-    found = source.is_file() and re.search(r"__version__ = .(\d+)\.(\d+)", source.read_text())
+    pattern = rf"^{name}\b.*= .(\d+)\.(\d+)"
+    found = source.is_file() and re.search(pattern, source.read_text(), re.MULTILINE)
     return tuple(map(int, found.groups())) if found else ()

@@ -1,5 +1,9 @@
-"""Checks that a wheel is fit to release: python scripts/check_wheel.py dist/*.whl"""
+"""Checks that a wheel is fit to release: python -m scripts.check_wheel dist/*.whl
 
+It must hold the GPU code that TORCH_CUDA_ARCH_LIST names, by default that of "all".
+"""
+
+import os
 import re
 import struct
 import subprocess
@@ -9,9 +13,14 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from build_support import architectures
+
 MAX_BYTES = 50_000_000
 LIBRARY = "baracuda_torch/libbaracuda.so"
-GPU_CODE = {"sm_75", "sm_80", "sm_89", "sm_90", "sm_100", "sm_120", "compute_120"}
+WANTED = architectures.parse(os.environ.get("TORCH_CUDA_ARCH_LIST") or "all")
+GPU_CODE = {f"sm_{a.capability}" for a in WANTED} | {
+    f"compute_{a.capability}" for a in WANTED if a.ptx
+}
 UNSTABLE_SYMBOL = re.compile(r"^_?Py|\b(at|c10|caffe2|torch|pybind11)::")
 UNSTABLE_LIBRARY = re.compile(r"python|c10|cuda")
 

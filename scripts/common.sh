@@ -17,8 +17,14 @@ enter_environment() {
 
 # Without a GPU the CUDA kernels cannot run, so one architecture is enough to see that they compile.
 build_in_place() {
-  if ! python -c 'from build_support.architectures import local; raise SystemExit(not local())'; then
+  if ! python -c 'from build_support import driver; raise SystemExit(not driver.capabilities())'; then
     export TORCH_CUDA_ARCH_LIST=${TORCH_CUDA_ARCH_LIST:-9.0+PTX}
   fi
   python setup.py --quiet build_ext --inplace
+}
+
+# Builds the wheel into the given folder and checks it. It shares its objects with build_in_place.
+build_wheel() {
+  BARACUDA_CPU_ONLY=0 python -m pip wheel --verbose --no-deps --no-build-isolation --wheel-dir "$1" .
+  python -m scripts.check_wheel "$1"/baracuda_torch-*.whl
 }

@@ -14,7 +14,7 @@ concurrency:
 
 jobs:
   check:
-    runs-on: ubuntu-22.04
+    runs-on: ubuntu-24.04
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
@@ -23,5 +23,5 @@ jobs:
           python-version: "3.11"
       - name: Make room for two CUDA builds of PyTorch
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
-      - name: Lint, compile CUDA for every architecture, check the wheel and test
+      - name: Lint, compile CUDA, check the wheel and test
         run: bash .ci/run

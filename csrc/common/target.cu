@@ -3,6 +3,15 @@
 #include "common/launch.cuh"
 
 namespace baracuda::gpu {
+namespace {
+
+// 12030 for a driver that knows CUDA 12.3, and 0 if there is none.
+int driver_version() {
+  int version = 0;
+  return cudaDriverGetVersion(&version) == cudaSuccess ? version : 0;
+}
+
+}  // namespace
 
 Target describe_device(const char* op, int index) {
   constexpr int kMaxDevices = 128;  // PyTorch's own limit
@@ -18,7 +27,8 @@ Target describe_device(const char* op, int index) {
     };
     const int major = attribute(cudaDevAttrComputeCapabilityMajor);
     // The driver may pick PTX from before sm_90, whose kernels would not wait for each other.
-    const bool overlaps_launches = major >= 9 && !BARACUDA_OLD_PTX;
+    // CUDA graphs capture overlapping launches as such only from the driver of CUDA 12.3 on.
+    const bool overlaps_launches = major >= 9 && !BARACUDA_OLD_PTX && driver_version() >= 12030;
     targets[index] = {true,
                       attribute(cudaDevAttrMultiProcessorCount),
                       attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
@@ -29,10 +39,6 @@ Target describe_device(const char* op, int index) {
   return targets[index];
 }
 
-std::vector<int64_t> build_info() {
-  int driver = 0;
-  if (cudaDriverGetVersion(&driver) != cudaSuccess) driver = 0;
-  return {CUDART_VERSION, driver, __CUDA_ARCH_LIST__};
-}
+std::vector<int64_t> build_info() { return {CUDART_VERSION, driver_version(), __CUDA_ARCH_LIST__}; }
 
 }  // namespace baracuda::gpu

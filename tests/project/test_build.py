@@ -1,21 +1,31 @@
-"""The build's decisions: which architectures, which compiler, when to stop. Compiles nothing."""
+"""The build's decisions: which architectures, which compiler, when to stop. Builds nothing."""
 
 import importlib
 import re
+import shutil
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
 import pytest
 
-CUDA_13 = {75, 80, 86, 89, 90, 100, 120}
-SWITCHES = ["TORCH_CUDA_ARCH_LIST", "BARACUDA_CPU_ONLY", "BARACUDA_PYPI_NVCC", "CUDA_HOME"]
+ROOT = Path(__file__).parents[2]
+CUDA_13 = {75, 80, 86, 87, 89, 90, 100, 110, 120}
+ALL = "7.5 8.0 8.9 9.0 10.0+PTX 12.0"
+SWITCHES = [
+    "TORCH_CUDA_ARCH_LIST",
+    "BARACUDA_CPU_ONLY",
+    "BARACUDA_DRIVER_CUDA",
+    "BARACUDA_PYPI_NVCC",
+    "CUDA_HOME",
+]
 
 
 @pytest.fixture
 def build(monkeypatch, tmp_path):
     """The module that drives the build, in an empty folder and with no switch set."""
-    monkeypatch.syspath_prepend(Path(__file__).parents[2])
+    monkeypatch.syspath_prepend(ROOT)
     monkeypatch.chdir(tmp_path)
     for name in SWITCHES:
         monkeypatch.delenv(name, raising=False)
@@ -27,7 +37,8 @@ def choose(build, monkeypatch):
     def choose(arch_list="", cards="", known=CUDA_13):
         architectures = build.architectures
         monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", arch_list)
-        monkeypatch.setattr(architectures, "local", lambda: architectures.parse(cards))
+        capabilities = [card.capability for card in architectures.parse(cards)]
+        monkeypatch.setattr(architectures.driver, "capabilities", lambda: capabilities)
         return " ".join(map(str, architectures.choose(known)))
 
     return choose
@@ -36,9 +47,15 @@ def choose(build, monkeypatch):
 @pytest.mark.parametrize(
     ("arch_list", "cards", "expected"),
     [
-        ("", "", "7.5 8.0 8.9 9.0 10.0 12.0+PTX"),
-        ("", "9.0 9.0", "9.0"),
-        ("All", "9.0", "7.5 8.0 8.9 9.0 10.0 12.0+PTX"),
+        ("", "", ALL),
+        ("", "9.0 9.0", "9.0+PTX"),
+        ("", "8.6 7.0 7.5", "7.5 8.6+PTX"),
+        ("native", "8.9", "8.9+PTX"),
+        ("native", "", ALL),
+        ("All", "9.0", ALL),
+        ("Pascal;Volta;Turing", "", "7.5+PTX"),
+        ("Volta", "", "7.5+PTX"),
+        ("Ampere+Tegra;Blackwell+Tegra", "", "8.7 11.0"),
         ("9.0a;8.0+PTX 8.0", "7.5", "8.0+PTX 9.0a"),
         ("Hopper", "", "9.0+PTX"),
         ("6.0 7.0 7.5", "", "7.5"),
@@ -46,6 +63,19 @@ def choose(build, monkeypatch):
 )
 def test_the_list_wins_over_the_cards_and_they_over_the_default(arch_list, cards, expected, choose):
     assert choose(arch_list, cards) == expected
+
+
+@pytest.mark.parametrize("card", [75, 80, 86, 87, 89, 90, 100, 103, 110, 120, 121, 130])
+def test_all_serves_every_card(card, build):
+    assert any(
+        code.capability <= card and (code.ptx or code.capability // 10 == card // 10)
+        for code in build.architectures.parse("all")
+    )
+
+
+def test_a_machine_whose_cards_are_all_too_old_stops_the_build(choose):
+    with pytest.raises(SystemExit, match="got 7.0"):
+        choose(cards="7.0")
 
 
 def test_a_card_newer_than_nvcc_gets_ptx_and_a_notice(choose, capsys):
@@ -93,17 +123,105 @@ def test_ptx_whose_kernels_cannot_await_each_other_is_flagged(arch_list, old, bu
     assert f"-DBARACUDA_OLD_PTX={old}" in command
 
 
-@pytest.mark.parametrize(("release", "expected"), [("12.8", "home"), ("11.8", "path")])
-def test_cuda_home_comes_first_unless_it_is_too_old(
-    release, expected, build, monkeypatch, tmp_path
-):
-    monkeypatch.setenv("CUDA_HOME", str(toolkit(tmp_path / "home", release).parents[1]))
-    monkeypatch.setenv("PATH", str(toolkit(tmp_path / "path", "13.0").parent))
-    assert build.cuda.find().nvcc == str(tmp_path / expected / "bin" / "nvcc")
+@pytest.fixture
+def machine(build, monkeypatch, tmp_path):
+    """Sets up a driver, a PyTorch and toolkits in CUDA_HOME, on PATH and beside the system's."""
+
+    def machine(driver=None, pytorch=None, **releases):
+        for place, release in releases.items():
+            toolkit(tmp_path / {"system": "cuda-x"}.get(place, place), release)
+        monkeypatch.setenv("CUDA_HOME", str(tmp_path / "home"))
+        monkeypatch.setenv("PATH", str(tmp_path / "path" / "bin"))
+        monkeypatch.setattr(build.cuda, "_SYSTEM_TOOLKITS", str(tmp_path / "cuda"))
+        monkeypatch.setattr(build.cuda.driver, "cuda_version", lambda: driver)
+        monkeypatch.setattr(sys, "path", [str(install_pytorch(tmp_path, cuda=pytorch).parent)])
+        return build.cuda
+
+    return machine
+
+
+def install_pytorch(folder, cuda=None):
+    root = folder / "torch"
+    root.mkdir(parents=True)
+    (root / "version.py").write_text(f"__version__ = '2.12.0'\ncuda: Optional[str] = {cuda!r}\n")
+    return root
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"),
+    [
+        ({"home": "12.8", "path": "13.0"}, (12, 8)),
+        ({"home": "11.8", "path": "13.0"}, (13, 0)),
+        ({"home": "13.0", "path": "12.8", "driver": (12, 4)}, (12, 8)),
+        ({"path": "13.0", "system": "12.6", "pytorch": "12.8"}, (12, 6)),
+        ({"home": "13.2", "path": "12.8", "driver": (13, 0), "pytorch": "12.8"}, (13, 2)),
+    ],
+)
+def test_the_first_compiler_whose_code_can_run_is_chosen(setting, expected, machine):
+    assert machine(**setting).find().version() == expected
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ({"driver": (12, 8)}, "driver runs CUDA 12.8.*CUDA_HOME.*580"),
+        ({"pytorch": "12.6"}, "PyTorch is for CUDA 12.6.*CUDA_HOME.*BARACUDA_DRIVER_CUDA=13"),
+        ({"driver": (11, 8)}, "driver runs CUDA 11.8.*525"),
+    ],
+)
+def test_a_compiler_too_new_for_the_driver_is_neither_used_nor_fetched(setting, message, machine):
+    with pytest.raises(SystemExit, match=f"(?s){message}"):
+        machine(path="13.0", **setting).find_or_fetch()
+
+
+def test_a_build_for_other_machines_may_name_their_driver(machine, monkeypatch):
+    cuda = machine(path="13.0", driver=(12, 8))
+    monkeypatch.setenv("BARACUDA_DRIVER_CUDA", "13")
+    assert cuda.find().version() == (13, 0)
+    monkeypatch.setenv("BARACUDA_DRIVER_CUDA", "580")
+    with pytest.raises(SystemExit, match="such as 12.8, got '580'"):
+        cuda.find()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+@pytest.mark.parametrize("route", ["activated", "pip", "uv --python", "uv in a project"])
+def test_an_isolated_build_finds_the_users_pytorch_even_through_a_pth_file(route, tmp_path):
+    user, other = tmp_path / "project" / ".venv", tmp_path / "isolated"
+    for environment in (user, other):
+        venv.create(environment, symlinks=True)
+    torch = install_pytorch(tmp_path / "inherited")
+    (next(user.glob("lib/*/site-packages")) / "base.pth").write_text(str(torch.parent))
+    ask = [str(other / "bin/python"), "-c", "from build_support.pytorch import *; print(find())"]
+    installer = [(user if route == "pip" else other) / "bin/python", "-c"]
+    installer.append(f"import subprocess; subprocess.run({ask}, cwd={str(ROOT)!r})")
+    found = subprocess.run(
+        installer + ["--python", user] * (route == "uv --python"),
+        cwd=user.parent if route == "uv in a project" else tmp_path,
+        env={"PATH": str((user if route == "activated" else other) / "bin")},
+        capture_output=True,
+        text=True,
+    )
+    assert found.stdout.strip() == str(torch), found.stderr
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_nvcc_compiles_beside_the_declarations_of_a_new_glibc(build, monkeypatch, tmp_path):
+    header = tmp_path / "glibc" / "bits" / "mathcalls.h"
+    header.parent.mkdir(parents=True)
+    header.write_text(
+        "#include_next <bits/mathcalls.h>\n#if __GLIBC_USE_IEC_60559_FUNCS_EXT_C23\n"
+        "extern double rsqrt(double) noexcept(true);\n#endif\n"
+    )
+    (tmp_path / "empty.cu").touch()
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "9.0")
+    command = build._cuda_compile_command(build.cuda.Toolkit("nvcc"))
+    files = ["-isystem", tmp_path / "glibc", "-c", tmp_path / "empty.cu", "-o", tmp_path / "o"]
+    subprocess.run([*command, *files], cwd=ROOT, check=True)
 
 
 def test_cuda_is_not_dropped_when_no_compiler_can_be_had(build, monkeypatch):
     monkeypatch.setenv("BARACUDA_CPU_ONLY", "0")
+    monkeypatch.setenv("BARACUDA_DRIVER_CUDA", "13")
     monkeypatch.setattr(build.cuda, "find", lambda: None)
     monkeypatch.setattr(subprocess, "run", lambda command: subprocess.CompletedProcess(command, 1))
     with pytest.raises(SystemExit, match=r"(?s)found no nvcc.*BARACUDA_CPU_ONLY=1"):
