@@ -44,14 +44,15 @@ def _users_interpreters() -> Iterator[str]:
     """Where the package may be going, likeliest first. No front end tells its back end."""
     candidates = [sys.executable]  # pip isolates this one through environment variables
     installer = Path(f"/proc/{os.getppid()}")
-    if (installer / "cmdline").exists():
-        # The Python that runs pip, and the one that uv was given or would pick.
-        command = os.fsdecode((installer / "cmdline").read_bytes())
-        given = re.findall(r"\0(?:--python[\0=]|-p\0)([^\0]+)", command)
-        folder = Path(os.path.realpath(installer / "cwd"))
-        for word in (*given, command.split("\0")[0]):
-            candidates += [str(folder / word), str(folder / word / "bin/python")]
-        candidates.append(str(folder / ".venv/bin/python"))
+    if os.access(installer / "environ", os.R_OK):
+        # The Python that runs pip, and the environment that uv was given or would pick.
+        command, variables = (
+            os.fsdecode((installer / name).read_bytes()) for name in ("cmdline", "environ")
+        )
+        given = re.findall(r"\0(?:--python[\0=]|-p\0|VIRTUAL_ENV=)([^\0]+)", command + variables)
+        for word in (*given, command.split("\0")[0], ".venv"):
+            path = (installer / "cwd").resolve() / word
+            candidates += [str(path), str(path / "bin/python")]
     # An activated environment comes first here.
     candidates += [os.path.join(each, "python3") for each in os.get_exec_path()]
     pythons = (each for each in candidates if Path(each).name.startswith("python"))

@@ -184,7 +184,9 @@ def test_a_build_for_other_machines_may_name_their_driver(machine, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
-@pytest.mark.parametrize("route", ["activated", "pip", "uv --python", "uv in a project"])
+@pytest.mark.parametrize(
+    "route", ["activated", "pip", "uv --python", "uv in a project", "VIRTUAL_ENV"]
+)
 def test_an_isolated_build_finds_the_users_pytorch_even_through_a_pth_file(route, tmp_path):
     user, other = tmp_path / "project" / ".venv", tmp_path / "isolated"
     for environment in (user, other):
@@ -197,7 +199,10 @@ def test_an_isolated_build_finds_the_users_pytorch_even_through_a_pth_file(route
     found = subprocess.run(
         installer + ["--python", user] * (route == "uv --python"),
         cwd=user.parent if route == "uv in a project" else tmp_path,
-        env={"PATH": str((user if route == "activated" else other) / "bin")},
+        env={
+            "PATH": str((user if route == "activated" else other) / "bin"),
+            "VIRTUAL_ENV": str(user if route == "VIRTUAL_ENV" else other),
+        },
         capture_output=True,
         text=True,
     )
