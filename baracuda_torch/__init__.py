@@ -5,7 +5,6 @@ Importing this package registers the operators under ``torch.ops.baracuda``.
 
 from . import _old_paths  # noqa: F401
 from ._core.results import ValuesAndIndices
-from ._distributed import hook as _hook  # noqa: F401
 from ._errors import BaracudaError, InvalidProblemError, UnsupportedError, WorkspaceTooSmallError
 from ._ops import segment_product as _segment_product  # noqa: F401
 from ._ops.fill import fill_, full

@@ -1,5 +1,7 @@
 """The package's exception types."""
 
+import torch
+
 
 class BaracudaError(RuntimeError):
     """Base class of the errors below."""
@@ -29,3 +31,14 @@ class WorkspaceTooSmallError(BaracudaError):
 def invalid(op: str, rule: str, value: object) -> InvalidProblemError:
     """An error in the same words as those of the native library."""
     return InvalidProblemError(f"baracuda.{op}: {rule}, got {value}")
+
+
+def unsupported(op: str, rule: str, value: object) -> UnsupportedError:
+    """As :func:`invalid`, for a sound request that no kernel serves."""
+    return UnsupportedError(f"baracuda.{op}: unsupported: {rule}, got {value}")
+
+
+def raise_if_out_of_memory(error: RuntimeError) -> None:
+    """Give a native error the type that batch-size finders catch. Only its words cross the ABI."""
+    if type(error) is RuntimeError and ": CUDA out of memory" in str(error):
+        raise torch.OutOfMemoryError(str(error)) from None

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ._core.arguments import checked_size
-from ._core.autograd import write_untracked
+from ._core.in_place import write_untracked
 from ._core.native import native_op
 from ._errors import (
     BaracudaError,
@@ -17,6 +17,7 @@ from ._errors import (
     UnsupportedError,
     WorkspaceTooSmallError,
     invalid,
+    raise_if_out_of_memory,
 )
 
 _VARIANTS: list[str] = native_op("_variant_names")().split(",")
@@ -272,6 +273,7 @@ class Plan(Generic[_Descriptor]):
         try:
             write_untracked(self._kernel, outputs, *arguments)
         except RuntimeError as error:
+            raise_if_out_of_memory(error)
             raise _classified(error) from None
 
 

@@ -9,20 +9,21 @@ import torch
 from torch import Tensor
 
 from .._errors import invalid
+from .tracing import is_traced_size, plain_number
 
 Number = bool | int | float
-
 
 _INT64_MIN, _INT64_MAX = -(2**63), 2**63 - 1
 
 
 def checked_size(op: str, name: str, size: Any) -> int:
-    """``size`` as a Python int. A symbolic size is left for the kernel to check."""
+    """``size`` as a Python int. A symbolic or traced size is left for the kernel to check."""
     if type(size) is not int:
-        if isinstance(size, torch.SymInt):
-            return size  # type: ignore[return-value]
+        size = plain_number(size)
+        if isinstance(size, torch.SymInt) or is_traced_size(size):
+            return size
         try:
-            size = operator.index(size)
+            size = size if type(size) is int else operator.index(size)
         except TypeError:
             raise invalid(op, f"{name} must be an integer", repr(size)) from None
     if not torch.compiler.is_dynamo_compiling() and not 0 <= size <= _INT64_MAX:
@@ -30,20 +31,16 @@ def checked_size(op: str, name: str, size: Any) -> int:
     return size
 
 
-def is_bool(value: Any) -> bool:
-    """Whether ``value`` is a bool of Python's, of a tracer's or of NumPy's."""
-    return isinstance(value, (bool, torch.SymBool)) or type(value).__name__ in ("bool", "bool_")
-
-
 def split_scalar(op: str, name: str, value: Any) -> tuple[float, int | None]:
     """A number as the native operators take it: a double, or an exact int64 that overrides it."""
     if type(value) is int and _INT64_MIN <= value <= _INT64_MAX:
         return 0.0, value
+    value = plain_number(value)
     if isinstance(value, float):
         return value, None
     if isinstance(value, torch.SymInt):
         return 0.0, value  # type: ignore[return-value]
-    if isinstance(value, Integral) or is_bool(value):
+    if isinstance(value, (Integral, torch.SymBool)):
         value = int(value)
         if _INT64_MIN <= value <= _INT64_MAX:
             return 0.0, value

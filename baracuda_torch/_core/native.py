@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,12 @@ def _load() -> None:
 
 _load()
 ops = torch.ops.baracuda
+library = torch.library.Library("baracuda", "FRAGMENT")
+
+Call = Callable[..., Any]
+
+# Keys at which torch.func, and the older vmap behind `is_grads_batched`, meet an operator.
+TRANSFORM_KEYS = ("FuncTorchDynamicLayerFrontMode", "FuncTorchBatched", "Batched")
 
 
 def native_op(name: str) -> Any:
@@ -46,3 +53,8 @@ def native_op(name: str) -> Any:
             f"{name}. {_REBUILD}"
         )
     return getattr(ops, name).default
+
+
+def public_name(op: Any) -> str:
+    """The name that errors give for an operator: ``segment_sum`` for ``_segment_sum``."""
+    return op.name().removeprefix("baracuda::").removeprefix("_").removesuffix("_run")

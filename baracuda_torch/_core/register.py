@@ -6,27 +6,40 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._errors import invalid
-from .autograd import TRANSFORM_KEYS, Call, hidden_from_dynamo, library, public_name
+from .._errors import BaracudaError, invalid, raise_if_out_of_memory
+from .native import TRANSFORM_KEYS, Call, library, native_op, public_name
+from .torch_private import hidden_from_dynamo
+from .tracing import refuse_frozen_sizes
+
+_COMPILES = torch.Tag.pt2_compliant_tag
 
 
-def define(schema: str, composite: Call) -> None:
-    """Define a public operator as a Python function of other operators.
+def define(schema: str, composite: Call) -> Any:
+    """Define a public operator as a Python function of other operators, and return it.
 
     Autograd and ``torch.func`` see the operators inside; ``torch.export`` records the public one.
     """
 
     @hidden_from_dynamo
     def run(*args: Any, **kwargs: Any) -> Any:
-        return composite(*args, **kwargs)
+        try:
+            return composite(*args, **kwargs)
+        except RuntimeError as error:
+            raise_if_out_of_memory(error)
+            raise
 
-    name = library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    op = native_op(library.define(schema, tags=(_COMPILES,)))
     for key in ("CompositeImplicitAutograd", *TRANSFORM_KEYS):
-        library.impl(name, run, key)
+        library.impl(op, run, key)
+    refuse_frozen_sizes(op)
+    return op
 
 
 def fake(op: Any) -> Callable[[Call], Call]:
-    """Decorator for the kernel that gives ``op``'s outputs on fake and meta tensors."""
+    """Decorator for the kernel that gives ``op``'s outputs on fake and meta tensors.
+
+    It should refuse what the native kernel refuses, in the same words: see ``checks``.
+    """
 
     def register(kernel: Call) -> Call:
         def checked(*args: Any, **kwargs: Any) -> Any:
@@ -35,9 +48,14 @@ def fake(op: Any) -> Callable[[Call], Call]:
             if len(devices) > 1:
                 found = " and ".join(sorted(devices))
                 raise invalid(public_name(op), "all tensors must be on the same device", found)
-            return kernel(*args, **kwargs)
+            try:
+                return kernel(*args, **kwargs)
+            except BaracudaError as error:  # A native kernel can only raise the base class.
+                raise RuntimeError(str(error)) from None
 
         torch.library.register_fake(op, checked, lib=library)
+        op.tags.append(_COMPILES)  # The stable ABI of PyTorch 2.11 cannot set tags.
+        refuse_frozen_sizes(op)
         return kernel
 
     return register

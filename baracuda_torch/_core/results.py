@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .autograd import register_namedtuple
+from .torch_private import register_namedtuple
 
 
 class ValuesAndIndices(NamedTuple):

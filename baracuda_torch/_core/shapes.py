@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from .._errors import invalid
-from .autograd import require
+from .torch_private import require
+from .tracing import plain_number
 
 Shape = Sequence[int]
 
 
 def wrap_dim(op: str, shape: Shape, dim: int) -> int:
     """``dim`` counted from the front."""
-    rank = max(len(shape), 1)
+    rank, dim = max(len(shape), 1), dim if type(dim) is int else plain_number(dim)
     if not -rank <= dim < rank:
         raise invalid(op, f"dim must be in [{-rank}, {rank - 1}]", dim)
     return dim % rank

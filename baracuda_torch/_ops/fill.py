@@ -8,10 +8,14 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from .._core.arguments import Number, checked_size, is_bool, split_scalar
-from .._core.autograd import Call, bind, require
-from .._core.native import native_op, ops
+from .._core import checks
+from .._core.arguments import Number, checked_size, split_scalar
+from .._core.autograd import bind
+from .._core.checks import ALL_DTYPES
+from .._core.native import Call, native_op, ops
 from .._core.register import define, fake, vmap_rule
+from .._core.tracing import dispatch, plain_number
+from .._distributed import sharding_rule
 
 _fill_op = native_op("_fill_")
 _full_op = native_op("_full")
@@ -29,7 +33,7 @@ def fill_(x: Tensor, value: Number) -> Tensor:
         tensor([7, 7], dtype=torch.int32)
     """
     if torch.compiler.is_compiling():
-        ops.fill_(x, value)
+        dispatch(ops.fill_.default, x, value)
     else:
         _fill(x, *split_scalar("fill_", "value", value))
     return x
@@ -50,18 +54,19 @@ def full(
         >>> full((2,), 2**63 - 1)
         tensor([9223372036854775807, 9223372036854775807])
     """
+    size = [checked_size("full", "each size", length) for length in size]
     if torch.compiler.is_compiling():
         # Operators do not see the default device, but a factory function does.
-        return ops.full(size, value, dtype=dtype, device=torch.empty(0, device=device).device)
-    size = [checked_size("full", "each size", length) for length in size]
-    return _new_full(_full, size, value, dtype=dtype, device=device)
+        device = torch.empty(0, device=device).device
+        return dispatch(ops.full.default, size, value, dtype=dtype, device=device)
+    return _new_full(_full, size, plain_number(value), dtype=dtype, device=device)
 
 
 def _new_full(
     call: Call, size: Sequence[int], value: Any, *, dtype: Any = None, device: Any = None
 ) -> Tensor:
     if dtype is None and not isinstance(value, float):
-        if is_bool(value):
+        if isinstance(value, (bool, torch.SymBool)):
             dtype = torch.bool
         elif isinstance(value, (Integral, torch.SymInt)):
             dtype = torch.int64
@@ -98,15 +103,24 @@ define(
 )
 
 
+sharding_rule(_fill_op, "written_locally")
+sharding_rule(_full_op, "made_like")
+
+
 @fake(_fill_op)
-def _fill_fake(*_: Any) -> None:
-    return None
+def _fill_fake(x: Tensor, *value: Any) -> None:
+    checks.check_dtype("fill_", "x", x.dtype, ALL_DTYPES)
+    if checks.can_ask_the_kernel(x):  # Whether the dtype can hold the value.
+        _fill_op(x.new_empty(0, device="cpu"), *value)
 
 
 @fake(_full_op)
-def _full_fake(like: Tensor, size: Sequence[int], *_: Any) -> Tensor:
+def _full_fake(like: Tensor, size: Sequence[int], *value: Any) -> Tensor:
+    checks.check_dtype("full", "the result", like.dtype, ALL_DTYPES)
     for length in size:
-        require(length >= 0, lambda: f"baracuda.full: sizes must not be negative, got {size}")
+        checks.check(length >= 0, "full", "sizes must not be negative", size)
+    if checks.can_ask_the_kernel(like):
+        _full_op(like.new_empty(0, device="cpu"), [0], *value)
     return like.new_empty(size)
 
 

@@ -3,16 +3,20 @@
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.autograd import Function
 
+from .._core import checks
 from .._core.arguments import Number, split_scalar
-from .._core.autograd import Call, bind
+from .._core.autograd import bind
 from .._core.batching import IdBatch, sample_shape
-from .._core.native import native_op, ops
+from .._core.checks import HALVES, NUMBERS
+from .._core.native import Call, native_op, public_name
 from .._core.register import define, fake, vmap_rule
-from .._core.shapes import Shape, check_one_id_per_row, size_along, with_rank
-from .._errors import invalid
+from .._core.shapes import Shape, size_along, with_rank
+from .._core.tracing import dispatch
+from .._distributed import sharding_rule
 from .pairing import Pairing, restore
 from .segment import select_rows
 from .segments import Segments, check_table, names_public_op, unpack
@@ -48,7 +52,7 @@ def index_add(
         tensor([1., 1., 4.])
     """
     if names_public_op(index):
-        return ops.index_add(dst, dim, index, src, alpha=alpha, deterministic=deterministic)
+        return dispatch(_public_add, dst, dim, index, src, alpha=alpha, deterministic=deterministic)
     return _add("index_add", _add_kernel, dst, dim, index, src, alpha, deterministic)
 
 
@@ -66,7 +70,9 @@ def index_add_(
     The cost follows ``src``, not the size of ``dst``. ``dst`` must not overlap the other tensors.
     """
     if names_public_op(index):
-        ops.index_add_(dst, dim, index, src, alpha=alpha, deterministic=deterministic)
+        dispatch(
+            _public_add_in_place, dst, dim, index, src, alpha=alpha, deterministic=deterministic
+        )
     else:
         _add("index_add_", _add_in_place_kernel, dst, dim, index, src, alpha, deterministic)
     return dst
@@ -119,39 +125,61 @@ class IndexAdd(Function):
         return _add_kernel(dst, dim, ids, src, grouping, *ctx.alpha, deterministic)
 
 
-_add_kernel = bind(_add_op, IndexAdd, differentiable=(0, 3))
-_add_in_place_kernel = bind(_add_in_place_op, IndexAdd, differentiable=(0, 3), out_of_place=_add_op)
+_add_kernel = bind(_add_op, IndexAdd)
+_add_in_place_kernel = bind(_add_in_place_op, IndexAdd, out_of_place=_add_op)
 
 _ADD_ARGUMENTS = "int dim, Tensor index, Tensor src, *, Scalar alpha=1, bool? deterministic=None"
-define(f"index_add(Tensor dst, {_ADD_ARGUMENTS}) -> Tensor", partial(_add, "index_add", _add_op))
-define(
+_public_add = define(
+    f"index_add(Tensor dst, {_ADD_ARGUMENTS}) -> Tensor", partial(_add, "index_add", _add_op)
+)
+_public_add_in_place = define(
     f"index_add_(Tensor(a!) dst, {_ADD_ARGUMENTS}) -> ()",
     partial(_add, "index_add_", _add_in_place_op),
 )
 
 
-def _check_shapes(dst: Shape, dim: int, ids: Shape, src: Shape) -> None:
-    if max(len(dst), 1) != max(len(src), 1):
-        raise invalid("index_add", f"src must have the {len(dst)} dims of dst", len(src))
-    check_one_id_per_row("index_add", src, dim, ids)
+sharding_rule(_add_op, "added_rows")
+sharding_rule(_add_in_place_op, "added_rows_in_place")
+
+
+def _check_shapes(name: str, dst: Shape, dim: int, ids: Shape, src: Shape) -> None:
+    dim = checks.checked_dim(name, "dst", dst, dim)
+    checks.check_same_columns(name, dim, dst=dst, src=src)
+    checks.check_id_count(name, dim, src=src, index=ids)
+
+
+def _check(
+    op: Any, dst: Tensor, dim: int, ids: Tensor, src: Tensor, grouping: Any, *rest: Any
+) -> None:
+    name = public_name(op)
+    checks.check_dtype(name, "dst", dst.dtype, NUMBERS)
+    checks.check_id_list(name, "index", ids)
+    checks.check_dtype(name, "src", src.dtype, NUMBERS)
+    if not (dst.dtype == torch.float32 and src.dtype in HALVES):
+        checks.check_same_dtype(name, dst=dst, src=src)
+    _check_shapes(name, dst.shape, dim, ids.shape, src.shape)
+    checks.check_grouping(name, grouping, ids)
+    if checks.can_ask_the_kernel(dst):  # Whether the dtype can hold alpha.
+        table, index, rows = (x.new_empty(0, device="cpu") for x in (dst, ids, src))
+        op(table, 0, index, rows, None, *rest)
 
 
 @fake(_add_op)
-def _add_fake(dst: Tensor, dim: int, ids: Tensor, src: Tensor, *_: Any) -> Tensor:
-    _check_shapes(dst.shape, dim, ids.shape, src.shape)
+def _add_fake(dst: Tensor, *args: Any) -> Tensor:
+    _check(_add_op, dst, *args)
     return dst.new_empty(dst.shape)
 
 
 @fake(_add_in_place_op)
-def _add_in_place_fake(dst: Tensor, dim: int, ids: Tensor, src: Tensor, *_: Any) -> None:
-    _check_shapes(dst.shape, dim, ids.shape, src.shape)
+def _add_in_place_fake(*args: Any) -> None:
+    _check(_add_in_place_op, *args)
 
 
 @vmap_rule(_add_op)
 def _add_vmap(info: Any, in_dims: Any, *args: Any) -> Any:
     dst, _, ids, src, grouping, *_ = zip(args, in_dims, strict=True)
     dim, shape = args[1], sample_shape(*dst)
-    _check_shapes(shape, dim, sample_shape(*ids), sample_shape(*src))
+    _check_shapes("index_add", shape, dim, sample_shape(*ids), sample_shape(*src))
     batch = IdBatch(
         "index_add", info, shape, dim, size_along("index_add", shape, dim), ids, grouping
     )

@@ -5,10 +5,14 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from .._core.autograd import Call
+from .._core import checks
 from .._core.batching import IdBatch, sample_shape
-from .._core.register import fake, vmap_rule
+from .._core.checks import DTypes
+from .._core.native import Call, ops, public_name
+from .._core.register import define, fake, vmap_rule
 from .._core.shapes import Shape, reduced, selected, size_along
+from .._core.tracing import dispatch
+from .segments import Segments, names_public_op, resolve_num_segments, unpack
 
 
 class Pairing(NamedTuple):
@@ -33,19 +37,70 @@ def restore(ctx: Any) -> tuple[Any, ...]:
     return Pairing(ids, ctx.num_segments, ctx.dim, grouping, ctx.deterministic), *tensors
 
 
+def reduce(
+    name: str,
+    call: Call,
+    data: Tensor,
+    segment_ids: Tensor | Segments,
+    num_segments: int | None,
+    dim: int,
+    deterministic: bool | None,
+) -> Tensor:
+    """The body of a segment function with the arguments of ``segment_sum``."""
+    num_segments = resolve_num_segments(name, segment_ids, num_segments)
+    if names_public_op(segment_ids):
+        options = {"dim": dim, "deterministic": deterministic}
+        return dispatch(getattr(ops, name).default, data, segment_ids, num_segments, **options)
+    ids, grouping, deterministic = unpack(segment_ids, deterministic)
+    return call(data, ids, num_segments, dim, grouping, deterministic)
+
+
+def define_reduction(name: str, op: Any) -> None:
+    """Define a public operator with the arguments of ``segment_sum``."""
+
+    def composite(
+        data: Tensor, ids: Tensor, count: int, *, dim: int = 0, deterministic: bool | None = None
+    ) -> Tensor:
+        ids, grouping, deterministic = unpack(ids, deterministic)
+        return op(data, ids, count, dim, grouping, deterministic)
+
+    options = "int dim=0, bool? deterministic=None"
+    arguments = f"Tensor data, Tensor segment_ids, SymInt num_segments, *, {options}"
+    define(f"{name}({arguments}) -> Tensor", composite)
+
+
 def register_reduction(
-    name: str, op: Any, result_shape: Callable[[str, Shape, int, Shape, int], Shape] = reduced
+    op: Any, dtypes: DTypes, result_shape: Callable[[str, Shape, int, Shape, int], Shape] = reduced
 ) -> None:
     """Give a fake kernel and a batching rule to ``op(data, *pairing)``."""
+    name = public_name(op)
 
     @fake(op)
-    def _(data: Tensor, ids: Tensor, num_segments: int, dim: int, *_: Any) -> Tensor:
-        return data.new_empty(result_shape(name, data.shape, dim, ids.shape, num_segments))
+    def _(data: Tensor, ids: Tensor, count: int, dim: int, grouping: Any, *_: Any) -> Tensor:
+        check_reduction(name, dtypes, data, ids, count, dim, grouping)
+        return data.new_empty(result_shape(name, data.shape, dim, ids.shape, count))
 
     @vmap_rule(op)
     def _(info: Any, in_dims: Any, data: Tensor, *args: Any) -> tuple[Tensor, int]:
         result, batch, shape = reduce_batch(name, op, result_shape, info, in_dims, data, *args)
         return batch.split(result, shape), 0
+
+
+def check_reduction(
+    name: str,
+    dtypes: DTypes,
+    data: Tensor,
+    ids: Tensor,
+    num_segments: int,
+    dim: int,
+    grouping: Tensor | None,
+) -> None:
+    """What every native operator on segments checks, for its fake kernel."""
+    checks.check_dtype(name, "data", data.dtype, dtypes)
+    checks.check_id_list(name, "segment_ids", ids)
+    checks.check_not_negative(name, "num_segments", num_segments)
+    checks.check_id_count(name, dim, data=data.shape, segment_ids=ids.shape)
+    checks.check_grouping(name, grouping, ids)
 
 
 def reduce_batch(

@@ -10,6 +10,7 @@ from .._core.batching import batch_first, sample_shape
 from .._core.native import native_op
 from .._core.register import fake, vmap_rule
 from .._core.shapes import Shape, resized, size_along, with_rank, wrap_dim
+from .._distributed import sharding_rule
 
 _take_along_op = native_op("_take_along")
 _put_along_op = native_op("_put_along")
@@ -30,7 +31,7 @@ class TakeAlong(Function):
         save_positions(ctx, *inputs)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Any:
+    def backward(ctx: Any, grad: Tensor, *_: None) -> Any:
         size = size_along("take_along", ctx.shape, ctx.dim)
         return (with_rank(put_along(grad, *ctx.saved_tensors, ctx.dim, size), len(ctx.shape)),)
 
@@ -58,6 +59,9 @@ class PutAlong(Function):
 
 take_along = bind(_take_along_op, TakeAlong)
 put_along = bind(_put_along_op, PutAlong)
+
+sharding_rule(_take_along_op, "whole_along", alike=["indices"])
+sharding_rule(_put_along_op, "whole_along", alike=["indices"])
 
 
 @fake(_take_along_op)

@@ -9,21 +9,21 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from .._core.autograd import Call, bind
+from .._core import checks
+from .._core.autograd import bind
+from .._core.checks import FLOATS, NUMBERS
 from .._core.native import native_op, ops
 from .._core.register import define, fake, vmap_rule
 from .._core.shapes import selected, size_along, with_rank
-from .pairing import Pairing, read_batch, register_reduction, restore
-from .segments import Segments, check_table, names_public_op, resolve_num_segments, unpack
+from .._core.tracing import dispatch
+from .._distributed import sharding_rule
+from .pairing import Pairing, define_reduction, read_batch, reduce, register_reduction, restore
+from .segments import Segments, check_table, names_public_op, unpack
 
 _sum_op = native_op("_segment_sum")
 _mean_op = native_op("_segment_mean")
 _mean_backward_op = native_op("_segment_mean_backward")
 _select_op = native_op("_index_select")
-
-_REDUCTION_ARGUMENTS = (
-    "(Tensor data, Tensor segment_ids, SymInt num_segments, *, int dim=0, bool? deterministic=None)"
-)
 
 
 def segment_sum(
@@ -98,7 +98,7 @@ def index_select(
         tensor([2., 2., 0.])
     """
     if names_public_op(index):
-        return ops.index_select(x, dim, index, deterministic=deterministic)
+        return dispatch(ops.index_select.default, x, dim, index, deterministic=deterministic)
     if isinstance(index, Segments):
         check_table("index_select", x, dim, index)
     return _select(x, dim, *unpack(index, deterministic))
@@ -115,41 +115,11 @@ def segment_mean_backward(grad: Tensor, segment_ids: Tensor | Segments, *, dim: 
         tensor([1.5000, 1.0000, 1.5000])
     """
     if names_public_op(segment_ids):
-        return ops.segment_mean_backward(grad, segment_ids, dim=dim)
+        return dispatch(ops.segment_mean_backward.default, grad, segment_ids, dim=dim)
     if isinstance(segment_ids, Segments):
         check_table("segment_mean_backward", grad, dim, segment_ids)
     ids, grouping, _ = unpack(segment_ids, True)
     return _mean_backward(grad, ids, dim, grouping, True)
-
-
-def reduce(
-    name: str,
-    call: Call,
-    data: Tensor,
-    segment_ids: Tensor | Segments,
-    num_segments: int | None,
-    dim: int,
-    deterministic: bool | None,
-) -> Tensor:
-    """The body of a segment function with the arguments of ``segment_sum``."""
-    num_segments = resolve_num_segments(name, segment_ids, num_segments)
-    if names_public_op(segment_ids):
-        op = getattr(torch.ops.baracuda, name)
-        return op(data, segment_ids, num_segments, dim=dim, deterministic=deterministic)
-    ids, grouping, deterministic = unpack(segment_ids, deterministic)
-    return call(data, ids, num_segments, dim, grouping, deterministic)
-
-
-def define_reduction(name: str, op: Any) -> None:
-    """Define a public operator with the arguments of ``segment_sum``."""
-
-    def composite(
-        data: Tensor, ids: Tensor, count: int, *, dim: int = 0, deterministic: bool | None = None
-    ) -> Tensor:
-        ids, grouping, deterministic = unpack(ids, deterministic)
-        return op(data, ids, count, dim, grouping, deterministic)
-
-    define(f"{name}{_REDUCTION_ARGUMENTS} -> Tensor", composite)
 
 
 def select_rows(table: Tensor, pairing: Pairing) -> Tensor:
@@ -231,8 +201,13 @@ _mean_rows = bind(_mean_op, SegmentMean)
 _select = bind(_select_op, IndexSelect)
 _mean_backward = bind(_mean_backward_op, SegmentMeanBackward)
 
-register_reduction("segment_sum", _sum_op)
-register_reduction("segment_mean", _mean_op)
+register_reduction(_sum_op, NUMBERS)
+register_reduction(_mean_op, FLOATS)
+
+sharding_rule(_sum_op, "summed_rows")
+sharding_rule(_mean_op, "summed_rows")
+sharding_rule(_select_op, "read_by_ids")
+sharding_rule(_mean_backward_op, "shared_by_ids")
 
 define_reduction("segment_sum", _sum_op)
 define_reduction("segment_mean", _mean_op)
@@ -248,13 +223,22 @@ define(
 
 
 @fake(_select_op)
-def _select_fake(table: Tensor, dim: int, ids: Tensor, *_: Any) -> Tensor:
+def _select_fake(table: Tensor, dim: int, ids: Tensor, grouping: Any, _: bool) -> Tensor:
+    checks.check_dtype("index_select", "x", table.dtype, NUMBERS)
+    checks.check_id_list("index_select", "index", ids)
+    checks.checked_dim("index_select", "x", table.shape, dim)
+    checks.check_grouping("index_select", grouping, ids)
     return table.new_empty(selected("index_select", table.shape, dim, ids.shape))
 
 
 @fake(_mean_backward_op)
-def _mean_backward_fake(table: Tensor, ids: Tensor, dim: int, *_: Any) -> Tensor:
-    return table.new_empty(selected("segment_mean_backward", table.shape, dim, ids.shape))
+def _mean_backward_fake(table: Tensor, ids: Tensor, dim: int, grouping: Any, _: bool) -> Tensor:
+    name = "segment_mean_backward"
+    checks.check_dtype(name, "grad", table.dtype, FLOATS)
+    checks.check_id_list(name, "segment_ids", ids)
+    checks.checked_dim(name, "grad", table.shape, dim)
+    checks.check_grouping(name, grouping, ids)
+    return table.new_empty(selected(name, table.shape, dim, ids.shape))
 
 
 @vmap_rule(_select_op)

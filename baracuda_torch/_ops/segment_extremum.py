@@ -5,12 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._core.autograd import Call, bind
-from .._core.native import native_op
+from .._core.autograd import bind
+from .._core.checks import NUMBERS
+from .._core.native import Call, native_op, ops
 from .._core.register import define, fake, vmap_rule
 from .._core.results import ValuesAndIndices
 from .._core.shapes import reduced
-from .pairing import reduce_batch
+from .._core.tracing import dispatch
+from .._distributed import sharding_rule
+from .pairing import check_reduction, reduce_batch
 from .permute import TakeAlong, save_positions
 from .segments import Segments, names_public_op, resolve_num_segments, unpack
 
@@ -29,7 +32,7 @@ def segment_max(
         >>> segment_max(torch.tensor([5.0, 2.0, 5.0]), torch.tensor([2, 0, 2]), 3).indices
         tensor([ 1, -1,  0])
     """
-    return ValuesAndIndices(*_pick("segment_max", _max, data, segment_ids, num_segments, dim))
+    return ValuesAndIndices(*_pick("segment_max", max_rows, data, segment_ids, num_segments, dim))
 
 
 def segment_min(
@@ -41,7 +44,7 @@ def segment_min(
         >>> segment_min(torch.tensor([5.0, 2.0, 4.0]), torch.tensor([2, 0, 2]), 3).values
         tensor([2., 0., 4.])
     """
-    return ValuesAndIndices(*_pick("segment_min", _min, data, segment_ids, num_segments, dim))
+    return ValuesAndIndices(*_pick("segment_min", min_rows, data, segment_ids, num_segments, dim))
 
 
 def _pick(
@@ -54,9 +57,9 @@ def _pick(
 ) -> tuple[Tensor, Tensor]:
     num_segments = resolve_num_segments(name, segment_ids, num_segments)
     if names_public_op(segment_ids):
-        return getattr(torch.ops.baracuda, name)(data, segment_ids, num_segments, dim=dim)
+        return dispatch(getattr(ops, name).default, data, segment_ids, num_segments, dim=dim)
     ids, grouping, _ = unpack(segment_ids, True)
-    return call(data, ids, num_segments, dim, grouping)
+    return call(data, ids, num_segments, dim, grouping, -1)
 
 
 class SegmentExtremum(TakeAlong):
@@ -75,7 +78,8 @@ def _register(name: str) -> Call:
     op = native_op(f"_{name}")
 
     @fake(op)
-    def _(data: Tensor, ids: Tensor, num_segments: int, dim: int, *_: Any) -> tuple[Tensor, Tensor]:
+    def _(data: Tensor, ids: Tensor, num_segments: int, dim: int, grouping: Any, *_: int) -> Any:
+        check_reduction(name, NUMBERS, data, ids, num_segments, dim, grouping)
         shape = reduced(name, data.shape, dim, ids.shape, num_segments)
         return data.new_empty(shape), data.new_empty(shape, dtype=torch.int64)
 
@@ -92,8 +96,10 @@ def _register(name: str) -> Call:
         " -> (Tensor values, Tensor indices)",
         lambda data, ids, num_segments, *, dim=0: op(data, ids, num_segments, dim, None),
     )
+    sharding_rule(op, "whole_along")
     return bind(op, SegmentExtremum)
 
 
-_max = _register("segment_max")
-_min = _register("segment_min")
+# Each takes (data, ids, num_segments, dim, grouping, the position to give an empty segment).
+max_rows = _register("segment_max")
+min_rows = _register("segment_min")

@@ -7,10 +7,12 @@ from torch import Tensor
 from torch.autograd import Function
 
 from .._core.autograd import bind
+from .._core.checks import FLOATS
 from .._core.native import native_op
 from .._core.shapes import Shape, reduced, with_rank
-from .pairing import Pairing, register_reduction, restore
-from .segment import define_reduction, reduce, select_rows, sum_rows, widened
+from .._distributed import sharding_rule
+from .pairing import Pairing, define_reduction, reduce, register_reduction, restore
+from .segment import select_rows, sum_rows, widened
 from .segments import Segments
 
 _softmax_op = native_op("_segment_softmax")
@@ -66,5 +68,6 @@ def _same_shape(name: str, shape: Shape, dim: int, ids_shape: Shape, num_segment
 
 
 _softmax = bind(_softmax_op, SegmentSoftmax)
-register_reduction("segment_softmax", _softmax_op, _same_shape)
+register_reduction(_softmax_op, FLOATS, _same_shape)
+sharding_rule(_softmax_op, "whole_along")
 define_reduction("segment_softmax", _softmax_op)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+import traceback
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -9,10 +11,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._core import checks
 from .._core.arguments import check_id_dtype, checked_size
 from .._core.native import native_op
 from .._core.register import fake, vmap_rule
 from .._core.shapes import id_count, size_along
+from .._core.tracing import check_same_size, dispatch, plain_number
+from .._distributed import sharding_rule
 from .._errors import invalid
 
 _FORMAT_VERSION = 1
@@ -42,6 +47,8 @@ def check_ids(ids: Tensor, size: int) -> None:
 
 
 def _needs_int64(num_rows: int, num_segments: int) -> bool:
+    if torch.jit.is_tracing():  # A replay with more rows than int32 can number is refused.
+        num_rows, num_segments = operator.index(num_rows), operator.index(num_segments)
     if not torch.compiler.is_compiling():
         return bool(num_rows >= _INT32_LIMIT or num_segments >= _INT32_LIMIT)
     from torch.fx.experimental import symbolic_shapes  # Slow to import, and loaded by now.
@@ -101,7 +108,7 @@ class Segments:
         check_id_dtype("Segments.from_offsets", offsets, "offsets")
         num_rows = checked_size("Segments.from_offsets", "num_rows", num_rows)
         with _usable_in_training():
-            ids = _ids_from_offsets(offsets, num_rows)
+            ids = dispatch(_ids_from_offsets, offsets, num_rows)
             return _grouped(ids, id_count("Segments.from_offsets", offsets.shape) - 1)
 
     @property
@@ -141,9 +148,10 @@ class Segments:
         if version != _FORMAT_VERSION:
             rule = f"this release reads format version {_FORMAT_VERSION}"
             raise invalid("Segments", rule, f"version {version}")
-        # The operators check the tensors against each other on every call.
-        for name in ("ids", "grouping", "num_segments"):
-            object.__setattr__(self, f"_{name}", state[name])
+        fields = {name: state.get(name) for name in ("ids", "grouping", "num_segments")}
+        _check_loaded(**fields)
+        for name, value in fields.items():
+            object.__setattr__(self, f"_{name}", value)
 
 
 # Files name the class by its public path, which stays when this module moves.
@@ -152,15 +160,34 @@ torch.serialization.add_safe_globals([Segments])
 torch.export.register_dataclass(Segments, serialized_type_name="baracuda_torch.Segments")
 
 
+def _check_loaded(ids: Any, grouping: Any, num_segments: Any) -> None:
+    """The kernels trust a grouping, so one from a damaged file would give wrong numbers."""
+    check_id_dtype("Segments", ids)
+    check_id_dtype("Segments", grouping, "the grouping")
+    num_segments = checked_size("Segments", "num_segments", num_segments)
+    if ids.dim() != 1 or grouping.shape != (2, *ids.shape) or grouping.device != ids.device:
+        rule = "the saved ids must be 1-D, and the grouping two such rows on their device"
+        raise invalid("Segments", rule, f"shapes {list(ids.shape)} and {list(grouping.shape)}")
+    if type(ids) is not Tensor or ids.is_meta or _is_grouping_of(ids, grouping, num_segments):
+        return
+    # PyTorch's file format from before 1.6 fills in the tensors only after their owners are built.
+    if all(frame.f_code.co_name != "_legacy_load" for frame, _ in traceback.walk_stack(None)):
+        raise invalid("Segments", "the saved grouping must be that of the ids", "a damaged one")
+
+
+def _is_grouping_of(ids: Tensor, grouping: Tensor, num_segments: int) -> bool:
+    """Whether ``grouping`` is the stable sort of ``ids``, the skipped ones last."""
+    ids, (sorted_ids, order) = ids.long(), grouping.long()
+    if ((order < 0) | (order >= len(ids))).any():
+        return False
+    keys = torch.where((ids >= 0) & (ids < num_segments), ids, num_segments)
+    ascends = torch.where(sorted_ids.diff() == 0, order.diff(), sorted_ids.diff()) > 0
+    return torch.equal(keys[order], sorted_ids) and bool(ascends.all())
+
+
 def _grouped(ids: Tensor, num_segments: int) -> Segments:
-    grouping = _group(ids, num_segments, _needs_int64(ids.shape[0], num_segments))
+    grouping = dispatch(_group, ids, num_segments, _needs_int64(ids.shape[0], num_segments))
     return Segments(ids, grouping, num_segments)
-
-
-def _largest_id_plus_one(op: str, ids: Tensor) -> int:
-    """The largest id + 1."""
-    check_id_dtype(op, ids)
-    return ids.max().clamp(min=-1).item() + 1 if ids.numel() else 0  # type: ignore[return-value]
 
 
 def names_public_op(ids: Tensor | Segments) -> bool:
@@ -187,23 +214,34 @@ def resolve_num_segments(op: str, ids: Tensor | Segments, num_segments: int | No
     if not isinstance(ids, Segments):
         size = _largest_id_plus_one(op, ids) if num_segments is None else num_segments
         return checked_size(op, "num_segments", size)
-    if num_segments is not None and num_segments != ids.num_segments:
-        raise invalid(op, f"num_segments must be the Segments' {ids.num_segments}", num_segments)
-    return ids.num_segments
+    if num_segments is not None:
+        rule = "num_segments must be the Segments' {}"
+        check_same_size(op, rule, plain_number(num_segments), ids._num_segments)
+    return ids._num_segments
+
+
+def _largest_id_plus_one(op: str, ids: Tensor) -> Any:
+    check_id_dtype(op, ids)
+    if torch.jit.is_tracing():  # A trace follows a tensor, but neither a number nor a branch.
+        return torch.cat([ids.flatten(), ids.new_full((1,), -1)]).max().long() + 1
+    return ids.max().clamp(min=-1).item() + 1 if ids.numel() else 0
 
 
 def check_table(op: str, table: Tensor, dim: int, segments: Segments) -> None:
     """Refuse a tensor that does not have one row for each segment."""
-    rows = size_along(op, table.shape, dim)
-    if rows != segments.num_segments:
-        rule = f"dim {dim} must have the Segments' size {segments.num_segments}"
-        raise invalid(op, rule, rows)
+    rule = "the table must have the Segments' size {} along dim"
+    check_same_size(op, rule, size_along(op, table.shape, dim), segments._num_segments)
+
+
+sharding_rule(_group, "replicated")
+sharding_rule(_ids_from_offsets, "replicated")
 
 
 @fake(_group)
 def _group_fake(ids: Tensor, num_segments: int, wide: bool) -> Tensor:
-    num_rows = id_count("Segments.from_ids", ids.shape)
-    return ids.new_empty((2, num_rows), dtype=torch.int64 if wide else torch.int32)
+    checks.check_id_list("Segments", "ids", ids)
+    checks.check_not_negative("Segments", "num_segments", num_segments)
+    return ids.new_empty((2, ids.numel()), dtype=torch.int64 if wide else torch.int32)
 
 
 @vmap_rule(_group)
@@ -216,6 +254,10 @@ def _group_vmap(info: Any, in_dims: Any, ids: Tensor, num_segments: int, wide: b
 
 @fake(_ids_from_offsets)
 def _ids_from_offsets_fake(offsets: Tensor, num_rows: int) -> Tensor:
+    checks.check_id_list("Segments", "offsets", offsets)
+    checks.check(
+        offsets.numel() > 0, "Segments", "offsets must be one more than the segments", "none"
+    )
     return offsets.new_empty((num_rows,), dtype=torch.int64)
 
 

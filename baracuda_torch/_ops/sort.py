@@ -6,12 +6,15 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
+from .._core import checks
 from .._core.autograd import bind
 from .._core.batching import batch_first, sample_shape
+from .._core.checks import ALL_DTYPES, FLOATS, INDICES
 from .._core.native import native_op
 from .._core.register import fake, vmap_rule
 from .._core.results import ValuesAndIndices
-from .._core.shapes import wrap_dim
+from .._core.shapes import size_along, wrap_dim
+from .._distributed import sharding_rule
 from .permute import batched_move, save_positions, take_along
 
 _msort_op = native_op("msort")
@@ -59,7 +62,7 @@ class Msort(Function):
         save_positions(ctx, inputs[0], output[1], inputs[1])
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Any:
+    def backward(ctx: Any, grad: Tensor, _: None) -> Any:
         return (_msort_backward(grad, *ctx.saved_tensors, ctx.dim),)
 
     @staticmethod
@@ -84,18 +87,29 @@ class MsortBackward(Function):
 _msort = bind(_msort_op, Msort)
 _msort_backward = bind(_msort_backward_op, MsortBackward)
 
+sharding_rule(_msort_op, "whole_along")
+sharding_rule(_msort_backward_op, "whole_along", alike=["indices"])
+
 
 @fake(_msort_op)
 def _msort_fake(
     x: Tensor, dim: int = -1, descending: bool = False, *, index_dtype: torch.dtype = torch.int64
 ) -> tuple[Tensor, Tensor]:
-    wrap_dim("msort", x.shape, dim)
+    checks.check_dtype("msort", "x", x.dtype, ALL_DTYPES)
+    checks.check_dtype("msort", "the indices (index_dtype)", index_dtype, INDICES)
+    dim = checks.checked_dim("msort", "x", x.shape, dim)
+    checks.check_positions_fit("msort", index_dtype, size_along("msort", x.shape, dim))
     return x.new_empty(x.shape), x.new_empty(x.shape, dtype=index_dtype)
 
 
 @fake(_msort_backward_op)
 def _msort_backward_fake(grad: Tensor, indices: Tensor, dim: int = -1) -> Tensor:
-    wrap_dim("msort_backward", grad.shape, dim)
+    name = "msort_backward"
+    checks.check_dtype(name, "grad", grad.dtype, FLOATS)
+    checks.check_dtype(name, "indices", indices.dtype, INDICES)
+    dim = checks.checked_dim(name, "grad", grad.shape, dim)
+    checks.check_shape(name, "indices", indices.shape, grad.shape)
+    checks.check_positions_fit(name, indices.dtype, size_along(name, grad.shape, dim))
     return grad.new_empty(grad.shape)
 
 

@@ -6,11 +6,14 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
+from .._core import checks
 from .._core.autograd import bind
 from .._core.batching import sample_shape
+from .._core.checks import NUMBERS
 from .._core.native import native_op
 from .._core.register import fake, vmap_rule
 from .._core.shapes import Shape
+from .._distributed import sharding_rule
 from .._errors import invalid
 
 _trace_op = native_op("trace")
@@ -61,14 +64,18 @@ class TraceBackward(Function):
 _trace = bind(_trace_op, Trace)
 _trace_backward = bind(_trace_backward_op, TraceBackward)
 
+sharding_rule(_trace_op, "whole_along", dims=[-2, -1])
+sharding_rule(_trace_backward_op, "whole_along", dims=[])
+
 
 def _check_matrices(shape: Shape) -> None:
     if len(shape) < 2:
-        raise invalid("trace", "x must have at least 2 dims", len(shape))
+        raise invalid("trace", "x must have at least 2 dims", f"shape {list(shape)}")
 
 
 @fake(_trace_op)
 def _trace_fake(x: Tensor) -> Tensor:
+    checks.check_dtype("trace", "x", x.dtype, NUMBERS)
     _check_matrices(x.shape)
     return x.new_empty(x.shape[:-2], dtype=x.dtype if x.is_floating_point() else torch.int64)
 

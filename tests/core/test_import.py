@@ -1,5 +1,6 @@
 """Importing the package: what it leaves alone, and what it says when it cannot work."""
 
+import importlib
 import os
 import shutil
 import subprocess
@@ -9,6 +10,8 @@ from pathlib import Path
 import pytest
 
 import baracuda_torch
+from baracuda_torch._core.after_import import after_import
+from baracuda_torch._core.torch_private import OPTIONAL_PATHS
 
 
 def run_python(code, **options):
@@ -16,8 +19,50 @@ def run_python(code, **options):
 
 
 def test_import_names_the_supported_versions_when_a_private_name_is_gone():
-    result = run_python("import torch; del torch._C._any_requires_grad; import baracuda_torch")
+    result = run_python("import torch; del torch._C._set_fwd_grad_enabled; import baracuda_torch")
     assert "ImportError: baracuda_torch supports PyTorch 2.11" in result.stderr.splitlines()[-1]
+
+
+WITHOUT_OPTIONAL_NAMES = """
+import functools, torch, torch._dynamo
+hidden = []
+for path in {paths}:
+    *owners, name = path.split(".")
+    owner = functools.reduce(getattr, owners, torch)
+    hidden.append((owner, name, vars(owner)[name]))
+    delattr(owner, name)
+import baracuda_torch as bt
+for entry in hidden:  # PyTorch itself still needs them.
+    setattr(*entry)
+
+def loss(x):
+    table = torch.zeros(2)
+    bt.index_add_(table, 0, torch.tensor([1, 1]), bt.msort(x).values)
+    return table.square().sum()
+
+x = torch.tensor([2.0, 1.0], requires_grad=True)
+loss(x).backward()
+compiled = torch.compile(loss, backend="aot_eager", fullgraph=True)
+print(x.grad.tolist(), torch.func.jvp(loss, (x,), (x,))[1].item(), compiled(x).item())
+"""
+
+
+def test_optional_private_names_can_go():
+    result = run_python(WITHOUT_OPTIONAL_NAMES.format(paths=OPTIONAL_PATHS))
+    assert result.stdout == "[6.0, 6.0] 18.0 9.0\n", result.stderr
+
+
+def test_a_step_runs_once_after_its_module_is_imported(tmp_path, monkeypatch):
+    (tmp_path / "awaited_module.py").write_text("VALUE = 7")
+    monkeypatch.syspath_prepend(tmp_path)
+    seen = []
+    after_import("awaited_module", lambda: seen.append(sys.modules["awaited_module"].VALUE))
+    cancel = after_import("awaited_module", lambda: seen.append("cancelled"))
+    cancel()
+    assert seen == []
+    importlib.reload(importlib.import_module("awaited_module"))
+    after_import("awaited_module", lambda: seen.append("at once"))
+    assert seen == [7, "at once"]
 
 
 def test_import_starts_nothing_heavy():
