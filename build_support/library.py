@@ -17,6 +17,8 @@ from build_support import architectures, cuda, pytorch
 from build_support.settings import BUILD_DIR, BuildError, report, switch, wants_cuda, words
 
 _SOURCES = Path("csrc")
+# A .cu.cpp file describes something once for both devices, and goes to both compilers.
+_ENDINGS = {".cpp": ["*.cpp"], ".cu": ["*.cu", "*.cu.cpp"]}
 _HOST_FLAGS = [
     "-fPIC",
     "-fvisibility=hidden",
@@ -87,6 +89,7 @@ def _cuda_compile_command(toolkit: cuda.Toolkit) -> list[str]:
         toolkit.nvcc,
         *_COMMON_FLAGS,
         "-Ibuild_support/include",  # lets older toolkits compile against a newer glibc
+        "--x=cu",
         "--expt-relaxed-constexpr",
         "-DBARACUDA_CUDA",
         f"-DBARACUDA_OLD_PTX={int(any(t.ptx and t.capability < 90 for t in targets))}",
@@ -111,7 +114,7 @@ def _ninja_file(compile_commands: dict[str, list[str]], libraries: list[str], li
             "  deps = gcc",
             "  description = compiling $in",
         ]
-        for source in sorted(_SOURCES.rglob(f"*{suffix}")):
+        for source in sorted(path for end in _ENDINGS[suffix] for path in _SOURCES.rglob(end)):
             objects.append(f"{BUILD_DIR / rule / source.relative_to(_SOURCES)}.o")
             lines.append(f"build {objects[-1]}: {rule} {source}")
     lines += [

@@ -145,6 +145,10 @@ Operand Call::allocate(const Shape& shape, DType dtype) const {
           shape.empty() ? &none : strides.data(), shim_code(dtype),
           device_.cuda ? aoti_torch_device_type_cuda() : aoti_torch_device_type_cpu(),
           device_.index, &handle) != AOTI_TORCH_SUCCESS) {
+    // The shim gives no cause. It also fails once an earlier kernel has broken the CUDA context.
+    if constexpr (kHasCuda) {
+      if (device_.cuda) gpu::require_working_context(op);
+    }
     fail(op, device_.cuda ? "CUDA " : "", "out of memory. Could not allocate ",
          elements * size_of(dtype), " bytes on ", device_, " for shape ", to_string(shape), " of ",
          name_of(dtype));
@@ -178,6 +182,9 @@ Operand Call::contiguous(const Operand& x) const {
 Ids Call::ids_under(IdRule rule, Operand& ids, int64_t size) const {
   const char* const name = ids.name;
   ids = contiguous(ids);
+  if (rule != IdRule::kSkip && size == 0 && ids.numel > 0) {
+    fail(op, name, " must be empty for a table of no rows, got ", ids.numel, " ids");
+  }
   if (stream.target.cuda || rule == IdRule::kSkip) return {ids.indices(), rule};
   const Indices given = ids.indices();
   bool all_in_range = true;

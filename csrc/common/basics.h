@@ -45,6 +45,8 @@ inline bool is_aligned(const void* pointer, int64_t bytes) {
 // Whether positions below `count` need 64 bits. One value stays free to mean "none".
 constexpr bool needs_wide_positions(int64_t count) { return count >= INT32_MAX; }
 
+BARACUDA_INLINE constexpr int index_size(bool wide) { return wide ? 8 : 4; }
+
 // An array of int32 or int64. The width is a run-time flag, so that it multiplies no kernel.
 template <class Void>
 struct BasicIndices {
@@ -61,7 +63,7 @@ struct BasicIndices {
       static_cast<int32_t*>(data)[i] = static_cast<int32_t>(value);
     }
   }
-  BARACUDA_INLINE int element_size() const { return wide ? 8 : 4; }
+  BARACUDA_INLINE int element_size() const { return index_size(wide); }
   BARACUDA_INLINE BasicIndices from(int64_t i) const {
     using Byte = std::conditional_t<std::is_const_v<Void>, const char, char>;
     return {static_cast<Byte*>(data) + i * element_size(), wide};

@@ -12,6 +12,8 @@ namespace baracuda::gpu {
 inline void check(const char* op, cudaError_t status) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // or the next launch would report this failure as its own
+  if (status == cudaErrorMemoryAllocation)
+    fail(op, "CUDA out of memory. A kernel could not be loaded");
   fail(op, "CUDA failed: ", cudaGetErrorString(status),
        ". `python -m baracuda_torch` checks the driver and the card");
 }

@@ -39,6 +39,11 @@ Target describe_device(const char* op, int index) {
   return targets[index];
 }
 
+void require_working_context(const char* op) {
+  size_t free, total;
+  check(op, cudaMemGetInfo(&free, &total));
+}
+
 std::vector<int64_t> build_info() { return {CUDART_VERSION, driver_version(), __CUDA_ARCH_LIST__}; }
 
 }  // namespace baracuda::gpu

@@ -25,6 +25,9 @@ namespace gpu {
 
 Target describe_device(const char* op, int index);
 
+// Fails with the error of an earlier kernel, such as a device assert, that has spoilt the context.
+void require_working_context(const char* op);
+
 // The runtime's version, the driver's version, then the architectures compiled in.
 std::vector<int64_t> build_info();
 

@@ -60,19 +60,6 @@ __device__ __forceinline__ auto& vector_at(T* address) {
   return *reinterpret_cast<std::conditional_t<std::is_const_v<T>, const Plain, Plain>*>(address);
 }
 
-// One reciprocal serves the whole vector. A correction by the exact remainder then gives the
-// quotient that a division would, for a fraction of its instructions.
-template <class A, int kWidth>
-__device__ __forceinline__ Vector<A, kWidth> divide(const Vector<A, kWidth>& values,
-                                                    int64_t count) {
-  const A divisor = count, reciprocal = 1 / divisor;
-  return Vector<A, kWidth>::of([&](int i) {
-    const A estimate = values[i] * reciprocal, remainder = fma(-estimate, divisor, values[i]);
-    // An infinity's remainder is NaN, and a zero must keep its sign.
-    return fabs(remainder) > 0 ? fma(remainder, reciprocal, estimate) : estimate;
-  });
-}
-
 // For data that is touched once, so that it does not push tables and outputs out of L2.
 template <class T>
 __device__ __forceinline__ T load_once(const T* address) {

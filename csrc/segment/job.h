@@ -1,37 +1,36 @@
-// The checks and the launch that every operator of the segment family shares.
+// One call of a reduction: its checks, its plan and its launch.
 #pragma once
 
-#include "binding/call.h"
-#include "segment/plan.h"
+#include "grouping/paired_rows.h"
+#include "segment/kernels.h"
 
 namespace baracuda {
 
-void require_segments(const Call& call, int64_t segments);
+Candidates plan_reduction(const ReduceProblem& problem, const Target& target);
 
-class SegmentJob {
+inline ReduceProblem reduce_problem(const ReductionKernels& kernels, Ending ending,
+                                    const RowProblem& rows) {
+  return {rows, ending, kernels.facts(rows)};
+}
+
+class ReduceJob {
  public:
-  // `segments` is the length of the table along `dim`; a gather takes it from `source`.
-  SegmentJob(const Call& call, SegmentOp op, Operand source, int64_t dim, Operand ids,
-             std::optional<int64_t> segments, const std::optional<Tensor>& grouping);
+  ReduceJob(const ReductionKernels& kernels, Ending ending, PairedRows paired)
+      : rows(std::move(paired)),
+        problem(reduce_problem(kernels, ending, rows.problem)),
+        kernels_(kernels) {}
 
-  SegmentProblem problem;
-  Alpha alpha;
-  int64_t empty_position = -1;
+  PairedRows rows;
+  const ReduceProblem problem;
+  ReduceOptions options;
 
-  Shape out_shape() const;
-  void require_writable(const Operand& out) const;
-
-  Candidates candidates() const { return plan_segments(problem, call_.stream.target); }
-  void launch(const Plan& plan, const Scratch& scratch, const Operand& out,
-              int64_t* positions = nullptr);
+  Candidates candidates() const { return plan_reduction(problem, rows.call.stream.target); }
+  void launch(const Plan& plan, const Scratch& scratch, const Operand& out);
   // Plans, allocates the workspace and launches.
-  void run(bool deterministic, const Operand& out, int64_t* positions = nullptr);
+  void run(bool deterministic, const Operand& out);
 
  private:
-  const Call& call_;
-  Operand source_, ids_;
-  std::optional<Operand> grouping_;
-  int64_t dim_;
+  const ReductionKernels& kernels_;
 };
 
 }  // namespace baracuda

@@ -1,49 +1,47 @@
-// Launchers of the segment family: operations between `rows` rows that carry an id each and a table
-// of `segments` rows. An id out of range is skipped. `out` is never empty; the other side may be.
+// Launchers of the segment family, which reduces the rows that share an id. `out` is never empty;
+// the source may be.
 #pragma once
 
-#include "common/matrix.h"
 #include "common/planner.h"
+#include "grouping/kernels.h"
 
 namespace baracuda {
 
-enum class SegmentOp {
-  // From rows to the table. All but kAdd write every segment, the empty ones too.
-  kAdd,  // out += alpha * sum, touching only the segments that have rows
-  kSum,
-  kMean,
-  kProduct,
-  kMax,
-  kMin,
-  // From rows to rows.
-  kSoftmax,
-  // From the table to rows.
-  kSelect,
-  kMeanBackward,
+// What becomes of a finished segment. All but the first are for sums.
+enum class Ending {
+  kStore,
+  kAverage,
+  kAdd,         // to the output, touching only the segments that have rows
+  kAddWidened,  // the same, from a 16-bit source into float32
 };
 
-constexpr bool is_gather(SegmentOp op) { return op >= SegmentOp::kSelect; }
-constexpr bool is_extremum(SegmentOp op) { return op == SegmentOp::kMax || op == SegmentOp::kMin; }
+// The atomic operation that can stand in for a reducer's combine() on a GPU.
+enum class Atomics { kNone, kAdd, kMax };
 
-struct SegmentProblem {
-  SegmentOp op;
-  int64_t rows, columns, segments;
-  DType dtype;                 // of the source
-  bool rows_adjacent = false;  // rows, not columns, are neighbours in memory, as with dim=-1
-  bool has_grouping = false;
-  bool widens = false;          // a 16-bit source is added into float32
-  bool along_last_dim = false;  // rows_adjacent as it would be for a contiguous copy
-  bool has_outer_dims = false;  // the ids are along a later dim than the first
+// What the planners must know of a reducer, read off its type.
+struct ReducerFacts {
+  int state_size;
+  int precise_state_size;  // see Reduction::kRounds
+  int scale_size;          // 0 unless it normalises
+  Atomics atomics;
+  uint64_t empty_bits;  // the element of an empty segment, in the low bytes
 };
 
-// The ids in stable ascending order, skipped ones last and replaced by `segments`, and the row that
-// each came from. It may come from a file, so kernels check both before they use them.
-template <class Array>
-struct BasicGrouping {
-  Array ids, rows;
+struct ReduceProblem : RowProblem {
+  Ending ending;
+  ReducerFacts reducer;
+
+  bool is_sum() const { return reducer.atomics == Atomics::kAdd; }
+  bool adds() const { return ending == Ending::kAdd || ending == Ending::kAddWidened; }
+  bool normalises() const { return reducer.scale_size > 0; }
+  // The kernels write only the segments that have rows.
+  bool writes_empties() const { return !adds() && !normalises(); }
+  // The output is as wide as the accumulator, and so can take a sum in parts.
+  bool can_sum_in_output() const {
+    return is_sum() && ending != Ending::kAverage &&
+           (!is_half(dtype) || ending == Ending::kAddWidened);
+  }
 };
-using Grouping = BasicGrouping<Indices>;
-using MutableGrouping = BasicGrouping<MutableIndices>;
 
 // A scalar in both forms, since a double cannot hold every int64.
 struct Alpha {
@@ -56,51 +54,27 @@ struct Alpha {
   }
 };
 
-struct SegmentArgs {
-  Matrix source;
-  Matrix out;  // the source's dtype, or float32 when kAdd takes a 16-bit source
-  Indices ids;
-  Grouping grouping = {};        // with has_grouping
-  int64_t* positions = nullptr;  // kMax and kMin; laid out as `out` is
-  Alpha alpha = {};              // kAdd
+struct ReduceOptions {
+  Alpha alpha = {};              // scales a sum
+  bool smallest = false;         // makes a maximum a minimum
+  int64_t* positions = nullptr;  // the winning rows, laid out as `out` is
   int64_t empty_position = -1;   // what `positions` holds for an empty segment
-  int64_t first_id = 0;          // of the table's first row, in the atomic variant's windows
 };
 
-namespace cpu {
-size_t segment_workspace(const SegmentProblem& problem);
-void reduce(const SegmentProblem& problem, const SegmentArgs& args, void* workspace);
-void gather(const SegmentProblem& problem, const SegmentArgs& args, void* workspace);
-size_t group_workspace(int64_t rows, int64_t segments);
-void group(Indices ids, int64_t rows, int64_t segments, MutableGrouping out, void* workspace);
-void ids_from_offsets(Indices offsets, int64_t segments, int64_t rows, int64_t* ids);
-}  // namespace cpu
+struct ReduceArgs : RowArgs, ReduceOptions {
+  Grouping grouping;  // with has_grouping
+};
 
-namespace gpu {
-void reduce_atomic(const Stream& stream, const SegmentProblem& problem, const SegmentArgs& args,
-                   void* workspace);
-void reduce_grouped(const Stream& stream, const SegmentProblem& problem, const SegmentArgs& args,
-                    void* workspace);
-void gather(const Stream& stream, Variant variant, const SegmentProblem& problem,
-            const SegmentArgs& args, void* workspace);
-void group(const Stream& stream, Indices ids, int64_t rows, int64_t segments, MutableGrouping out,
-           void* workspace);
-void ids_from_offsets(const Stream& stream, Indices offsets, int64_t segments, int64_t rows,
-                      int64_t* ids);
-}  // namespace gpu
+// One reduction, compiled for every dtype and both devices. See reduction.h.
+struct ReductionKernels {
+  using Launcher = void(const Stream&, Variant, const ReduceProblem&, const ReduceArgs&,
+                        void* workspace);
 
-// The segment that `offsets` (one more than the segments) give to `row`, or -1.
-BARACUDA_INLINE int64_t segment_of_row(Indices offsets, int64_t segments, int64_t row) {
-  int64_t low = 0, high = segments + 1;
-  while (low < high) {
-    const int64_t middle = low + (high - low) / 2;
-    if (offsets[middle] <= row) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  return low > segments ? -1 : low - 1;
-}
+  bool takes_integers;
+  ReducerFacts (*facts)(const RowProblem&);
+  Launcher *cpu, *gpu;
+};
+
+extern const ReductionKernels kSummationKernels;
 
 }  // namespace baracuda

@@ -1,10 +1,11 @@
-// The thresholds and costs behind every choice in the segment family's GPU kernels.
+// The thresholds and costs behind every choice in the segment family's kernels.
 #pragma once
 
 #include "common/basics.h"
 
 namespace baracuda {
 
+// On the GPU.
 struct SegmentTuning {
   // A row that straddles sectors, or ends inside a vector, is added to a padded copy of the table
   // once this much work repays the copy's two launches and its traffic.
@@ -15,43 +16,6 @@ struct SegmentTuning {
   // A table that outgrows L2 may be filled a window at a time. Each window reads all the rows.
   static constexpr int kMaxAtomicWindows = 8;
 
-  // The atomic kernel. A small cache catches the hot segments; a large one must hold the table.
-  static constexpr int kSmallCacheBytes = 12 << 10;
-  static constexpr int kLargeCacheBytes = 192 << 10;
-  static constexpr int kLargeCacheThreads = 1024;
-  static constexpr int kRowsPerCachedSegment = 4;  // in a block, for a copy of the table to pay
-  static constexpr int kRowsPerHotSlot = 4;
-  static constexpr int kMinRepeatsToCache = 4;  // among one id for each thread
-  static constexpr int kMaxCacheCopies = 32;
-  static constexpr int kAtomicBlocksPerMultiprocessor = 64;
-  // L2 sets the pace, and more loads in flight only delay the first atomics.
-  static constexpr int kAtomicBatchRows = 2;
-  static constexpr int kMinAtomicRowsPerThread = 4;
-
-  // The atomic and gather kernels' blocks.
-  static constexpr int kRowBlockThreads = 256;
-  static constexpr int kAtomicSlabUnits = 128;  // for rows wider than a block
-  // A gather takes wide rows in slabs of columns, so that the table's slab is a small part of L2.
-  static constexpr int kSlabsInL2 = 12;
-  static constexpr int kMinSlabBytes = 512;
-  static constexpr int kMinRowBytesInSlabs = 2048;
-  // Where rows are adjacent, a block takes one column, unless columns are as short as this.
-  // The limit is lower where a warp's accesses would spread over the sectors of many segments.
-  static constexpr int max_short_column(int64_t segments) { return segments <= 128 ? 2048 : 768; }
-  static constexpr int kMinShortColumnThreads = 4096;  // for each multiprocessor
-  static constexpr int kMaxShortColumnRounds = 8;
-
-  // Counting in shared memory. Every block adds its counters to the table, and enough rows must
-  // repay that.
-  static constexpr int kMaxHistogramBytes = 208 << 10;
-  static constexpr int kMaxHistogramWindows = 4;
-  static constexpr int kMinHistogramRows = 8192;  // for each block
-  static constexpr int kCountersPerHistogramRow = 4;
-
-  // Grouping.
-  static constexpr int64_t kMaxRankedIds = 4096;  // compared all against all, in one launch
-  static constexpr int kRadixDigitBits = 9;
-
   // The tiled reduction. Tiles are sized so that their threads fill the card a whole number of
   // times.
   static constexpr int kBatchRows = 8;  // loads in flight
@@ -59,25 +23,14 @@ struct SegmentTuning {
   static constexpr int kMaxTileRows = 256;
   static constexpr int kMaxRowBytesInRounds = 16;
   static constexpr int kMinRounds = 3;
+  static constexpr int kMinRoundRowsPerSegment = 2;
   static constexpr int kCarryTileRows = 32;
   static constexpr int kResidentTileThreads = 512;
   // Narrower or smaller tables are cleared whole, which is cheaper than finding their empty
   // segments.
   static constexpr int kMinRowBytesToSeekEmpties = 128;
   static constexpr int kMinTableBytesToSeekEmpties = 16 << 20;
-
-  // Gathering in order of id reads a table that outgrows L2 once, but scatters the rows it writes.
-  static constexpr double kGatheredShareOfL2 = 0.75;  // the output passes through it too
-  static constexpr int kMinScatteredRowBytes = 128;
-  static constexpr int kMinGatheredBytesToGroup = 1024;  // for each segment
-  // A sweep's blocks drift apart by a share of the table, which must still fit in L2.
-  static constexpr int kMaxSweptTableInL2s = 4;
-  static constexpr int kMinSweepRows = 256;  // for each block
-  static constexpr int kMaxSweepBytes = 192 << 10;
-  // With this many rows a segment, the table is divided once and not at each row. Rows shorter than
-  // this need fewer in proportion, and whole wide vectors gain nothing.
-  static constexpr int kMinReuseToDivideFirst = 4;
-  static constexpr int kShortDividedRowBytes = 64;
+  static constexpr int kMaxSegmentsPerRowToSeekEmpties = 2;
 };
 
 // What the two reductions cost on an H100, in picoseconds. Only their ratios matter.
@@ -88,13 +41,34 @@ struct SegmentCosts {
 
   static constexpr double kAtomicRow = 13;   // in L2, however short
   static constexpr double kAtomicMiss = 70;  // on top of that
-  static constexpr double kVisitedRow = 2;   // apart from its bytes, in each window
+  // A longer row that misses L2 is read and written back, and not in the order that DRAM likes.
+  static constexpr double kMissedByte = 2.8 * kStreamedByte;
+  static constexpr double kVisitedRow = 2;  // apart from its bytes, in each window
   static constexpr double kVectorAtomicByte = 0.58;
   static constexpr double kScalarAtomicByte = 0.85;
 
   static constexpr double kGroupingSetUp = 35e6;
   static constexpr double kCountedId = 10;
   static constexpr double kScatteredId = 8;  // for each pass
+};
+
+struct CpuSegmentTuning {
+  // The direct variant cuts the rows into parts, as short as the cost of their tables allows.
+  static constexpr int64_t kPartRowsPerSegment = 8;
+  static constexpr int64_t kMinPartRows = 1 << 12;
+  static constexpr int64_t kMaxPartRows = INT32_MAX;  // a part counts its rows in 32 bits
+
+  // Grouping costs by rows, so the wider they are, the smaller a table must be to beat it.
+  static constexpr int64_t kNarrowColumns = 8;
+  static constexpr int64_t kMaxCellsPerRow = 2;  // a narrow segment counts as one cell
+  // One thread may as well sum this many elements alone.
+  static constexpr int64_t kSerialElements = 1 << 18;
+
+  // A float32 sum of one sign that is rounded this often is still within 1e-5 of the truth.
+  static constexpr int kMaxRoundings = 128;
+  static constexpr int64_t kMinRoundRows = 32;
+  // Ids share counters by a hash, with up to this many rows to each on average.
+  static constexpr int kRowsPerCounter = 32;
 };
 
 }  // namespace baracuda

@@ -8,6 +8,7 @@
 // An `Io` gives the two ends:
 //   Key, Position, kDigitBits
 //   with_input(body), key(element)   calls body with a pointer to the elements; an element's key
+//   check(key)                       optional; sees the greatest of each few keys
 //   value(key, at)                   the output for a key that came from element `at`
 //   unchanged(element)               the same, from the element itself
 //   values, indices                  the outputs, which are also scratch until the last pass
@@ -24,6 +25,11 @@ namespace radix {
 
 constexpr int kThreads = RadixTuning::kThreads;
 constexpr int kWarps = kThreads / 32;
+
+template <class Io, class = void>
+constexpr bool kChecksKeys = false;
+template <class Io>
+constexpr bool kChecksKeys<Io, std::void_t<decltype(&Io::check)>> = true;
 
 struct Params {
   RadixBuffers buffers;
@@ -73,6 +79,12 @@ __global__ __launch_bounds__(kThreads) void count_digits(const __grid_constant__
       load(keys, 0);
 #pragma unroll
       for (int k = 0; k < kBatch; ++k) varying |= keys[k] ^ first;
+      if constexpr (kChecksKeys<Io>) {
+        Key greatest = 0;
+#pragma unroll
+        for (int k = 0; k < kBatch; ++k) greatest = max(greatest, keys[k]);
+        io.check(greatest);
+      }
 #pragma unroll 1
       for (int pass = 0; pass < p.passes; ++pass) {
         uint32_t* const own = counts + (pass << p.digit_bits);

@@ -1,0 +1,26 @@
+// A reduction on the GPU: from the run-time dtype and variant to its kernels.
+#pragma once
+
+#include "segment/cuda/atomic.cuh"
+#include "segment/cuda/grouped.cuh"
+
+namespace baracuda::gpu {
+
+template <template <class, class, class> class R>
+void reduce(const Stream& stream, Variant variant, const ReduceProblem& p, const ReduceArgs& args,
+            void* workspace) {
+  ReductionOf<R>::switch_types(p, [&](auto zero, auto wide) {
+    using T = decltype(zero);
+    constexpr bool kWide = decltype(wide)::value;
+    using Reducer = typename ReductionOf<R>::template Reducer<T, kWide>;
+    if constexpr (Reducer::kAtomics != Atomics::kNone) {
+      // A row's number, where a cell holds one, has 32 bits.
+      using Narrow = typename ReductionOf<R>::template Reducer<T, false>;
+      if (variant == Variant::kAtomic) return reduce_atomic<T, Narrow>(stream, p, args, workspace);
+    }
+    reduce_grouped<T, Reducer, std::conditional_t<kWide, uint64_t, uint32_t>>(stream, p, args,
+                                                                              workspace);
+  });
+}
+
+}  // namespace baracuda::gpu

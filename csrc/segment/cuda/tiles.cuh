@@ -1,0 +1,190 @@
+// The tiled reduction. The grouped rows are cut into equal tiles, whatever the segments, so skew
+// costs nothing; the order of every sum is fixed, so every run gives the same bits.
+//
+// A thread owns a few columns of one tile and walks down it. A run of one id that lies inside the
+// tile is finished at once. Each border between two tiles has a carry slot on either side, for a
+// run that crosses it. The slots are the next level's rows, until one tile is left.
+#pragma once
+
+#include "segment/cuda/stages.cuh"
+
+namespace baracuda::gpu {
+
+template <class Position>
+struct Level {
+  const Position* ids;  // equal ones are neighbours
+  // The row behind each id at the first level, and the count of rows behind it at later ones.
+  const Position* details;
+  int64_t length, segments, columns;
+  int tile_rows;
+  Matrix source;  // the data, or the previous level's states
+  CarryBuffer carry;
+};
+
+template <class Position>
+constexpr Position kNone = ~Position{0};
+
+template <int kBatch, class Position>
+__device__ __forceinline__ Vector<Position, kBatch> load_batch(const Position* first, int count) {
+  if (count >= kBatch && reinterpret_cast<uintptr_t>(first) % 16 == 0)
+    return vector_at<kBatch>(first);
+  return Vector<Position, kBatch>::of(
+      [&](int j) { return j < count ? first[j] : kNone<Position>; });
+}
+
+// A hint that a sum will soon be added to the output at `offset`.
+template <int kWidth, class T, class Reducer>
+__device__ __forceinline__ void prefetch_sum(const Writer<T, Reducer>& writer, int64_t offset) {
+  if constexpr (Reducer::kAtomics == Atomics::kAdd && !Lanes<kWidth>::template kAddsByAtomic<T>) {
+    if (writer.ending == Ending::kAdd) prefetch(static_cast<T*>(writer.table.data) + offset);
+    if (kIsHalf<T> && writer.ending == Ending::kAddWidened)
+      prefetch(static_cast<float*>(writer.table.data) + offset);
+  }
+}
+
+// T is the data's type, or the reducer's State at the later levels.
+template <class TableWriter, class T, int kWidth, class Position, bool kFirst>
+__global__ __launch_bounds__(kBlockThreads, kWidth > 1 || !kFirst ? 2 : 3) void reduce_tiles(
+    const __grid_constant__ Level<Position> level, const __grid_constant__ TableWriter writer) {
+  await_earlier_kernels();
+  using State = typename decltype(writer.reducer)::State;
+  using States = Vector<State, kWidth>;
+  // 64-bit positions are rare, and a short batch keeps their kernels small.
+  constexpr int kBatch = sizeof(Position) == 4 ? SegmentTuning::kBatchRows : 2;
+
+  const int64_t lanes = level.columns / kWidth, tile = global_thread() / lanes;
+  const int64_t column = (global_thread() - tile * lanes) * kWidth, begin = tile * level.tile_rows;
+  if (begin >= level.length) return;
+  const int length = min(level.length - begin, int64_t{level.tile_rows});
+  const auto segments = static_cast<Position>(level.segments);
+  const Position* const ids = level.ids + begin;
+  const Position* const details = level.details + begin;
+  const Position before = begin > 0 ? ids[-1] : kNone<Position>;
+  const Position after = begin + length < level.length ? ids[length] : kNone<Position>;
+  const auto slot_at = [&](int end) { return 2 * tile - 1 + end; };
+  const auto label = [&](int end, Position own, Position other) {
+    static_cast<Position*>(level.carry.ids)[slot_at(end)] = own == other ? own : kNone<Position>;
+    static_cast<Position*>(level.carry.counts)[slot_at(end)] = 0;
+  };
+  if (column == 0 && begin > 0) label(0, ids[0], before);
+  if (column == 0 && begin + length < level.length) label(1, ids[length - 1], after);
+
+  const T* const source = level.source.template column<const T>(column);
+  const int64_t out = writer.table.column_offsets(column), out_stride = writer.table.row_stride;
+  Position current = kNone<Position>, count = 0;
+  States states{};
+  const auto carry = [&](int end, const States& partial, Position rows) {
+    const int64_t at = slot_at(end);
+    vector_at<kWidth>(static_cast<State*>(level.carry.states) + at * level.columns + column) =
+        partial;
+    if (column == 0) static_cast<Position*>(level.carry.counts)[at] = rows;
+  };
+  const auto end_run = [&] {
+    if (current >= segments) return;
+    if (current == before) return carry(0, states, count);
+    writer.template with_write<Lanes<kWidth>>([&](const auto& write) {
+      write(out + current * out_stride, [&](int i) { return states[i]; }, count);
+    });
+  };
+
+  // The list that the data's loads depend on is read a batch ahead.
+  const Position* const ahead = kFirst ? details : ids;
+  auto next = load_batch<kBatch>(ahead, length);
+#pragma unroll 1
+  for (int base = 0; base < length; base += kBatch) {
+    const auto other = load_batch<kBatch>((kFirst ? ids : details) + base, length - base);
+    const auto id = kFirst ? other : next, detail = kFirst ? next : other;
+    Vector<T, kWidth> values[kBatch] = {};
+#pragma unroll
+    for (int j = 0; j < kBatch; ++j) {
+      if (kFirst ? detail[j] < static_cast<Position>(level.length) : id[j] < segments) {
+        const int64_t row = kFirst ? detail[j] : begin + base + j;
+        values[j] = vector_at<kWidth>(source + row * level.source.row_stride);
+      }
+    }
+    if (base + kBatch < length)
+      next = load_batch<kBatch>(ahead + base + kBatch, length - base - kBatch);
+#pragma unroll
+    for (int j = 0; j < kBatch; ++j) {
+      if (id[j] != (j ? id[j - 1] : current) && id[j] < segments)
+        prefetch_sum<kWidth>(writer, out + id[j] * out_stride);
+    }
+    const auto row_at = [&](int j) {
+      return States::of([&](int i) {
+        if constexpr (kFirst) {
+          return writer.reducer.lift(static_cast<Accumulator<T>>(values[j][i]), detail[j]);
+        } else {
+          return values[j][i];
+        }
+      });
+    };
+    const auto combined = [&](const States& a, const States& b) {
+      return States::of([&](int i) { return writer.reducer.combine(a[i], b[i]); });
+    };
+    if constexpr (kFirst && TableWriter::Reducer::kAtomics == Atomics::kAdd) {
+      // A batch inside one run is summed by itself, so that a long sum is rounded less often.
+      if (id[kBatch - 1] == current) {
+        States batch = row_at(0);
+#pragma unroll
+        for (int j = 1; j < kBatch; ++j) batch = combined(batch, row_at(j));
+        states = combined(states, batch);
+        count += kBatch;
+        continue;
+      }
+    }
+#pragma unroll
+    for (int j = 0; j < kBatch; ++j) {
+      const States row = row_at(j);
+      if (id[j] == current) {
+        states = combined(states, row);
+      } else {
+        end_run();
+        current = id[j];
+        states = row;
+        count = 0;
+      }
+      count += kFirst ? 1 : detail[j];
+    }
+  }
+
+  if (current != after || current >= segments) return end_run();
+  if (current == before) {
+    // The run fills the tile. Its second slot keeps it unbroken at the next level.
+    carry(0, states, count);
+    count = 0;
+    states = States::of([&](int) { return writer.reducer.neutral(); });
+  }
+  carry(1, states, count);
+}
+
+// Runs every level. kWidth columns make one aligned vector in the source and in the output.
+template <class T, int kWidth, class Position, class TableWriter>
+void reduce_levels(const Stream& stream, const ReduceProblem& p, const ReduceArgs& args,
+                   const GroupedBuffers& buffers, const TableWriter& writer) {
+  using State = typename decltype(writer.reducer)::State;
+  constexpr int kCarryWidth = kWidth > 1 ? kVectorWidth<State> : 1;
+  Level<Position> level{static_cast<const Position*>(args.grouping.ids.data),
+                        static_cast<const Position*>(args.grouping.rows.data),
+                        p.rows,
+                        p.segments,
+                        p.columns,
+                        buffers.tile_rows,
+                        args.source,
+                        buffers.carries[0]};
+  int64_t tiles = ceil_div(level.length, level.tile_rows);
+  launch_threads(stream, reduce_tiles<TableWriter, T, kWidth, Position, true>,
+                 tiles * (p.columns / kWidth), level, writer);
+  for (int depth = 1; tiles > 1; ++depth) {
+    level.ids = static_cast<const Position*>(level.carry.ids);
+    level.details = static_cast<const Position*>(level.carry.counts);
+    level.length = 2 * (tiles - 1);
+    level.tile_rows = SegmentTuning::kCarryTileRows;
+    level.source = Matrix::packed(level.carry.states, p.dtype, p.columns, p.columns);
+    level.carry = buffers.carries[depth % 2];
+    tiles = ceil_div(level.length, level.tile_rows);
+    launch_threads(stream, reduce_tiles<TableWriter, State, kCarryWidth, Position, false>,
+                   tiles * (p.columns / kCarryWidth), level, writer);
+  }
+}
+
+}  // namespace baracuda::gpu

@@ -1,0 +1,60 @@
+// How a finished segment reaches the output, for every kernel of both devices.
+#pragma once
+
+#include "segment/reduction.h"
+
+#ifdef __CUDACC__
+#define BARACUDA_IN_KERNEL __device__ __forceinline__
+#else
+#define BARACUDA_IN_KERNEL BARACUDA_INLINE
+#endif
+
+namespace baracuda {
+
+// An `Access` handles a few neighbouring elements, the ith of which is item(i):
+//   store(first, item)   add(first, item)
+template <class T, class R>
+struct Writer {
+  using Reducer = R;
+  using Stored = std::conditional_t<R::kNormalises, decltype(R{}.finish({})), T>;
+
+  // A reduction that normalises has its table of scales as `args.out`.
+  Writer(const ReduceProblem& p, const ReduceArgs& args)
+      : table(args.out), positions(args.positions), ending(p.ending) {
+    reducer.configure(args);
+  }
+
+  // Calls body(write), where write(offset, state, rows) finishes state(i) at offset + i. The ending
+  // is thus chosen outside the loops in `body`.
+  template <class Access, class Body>
+  BARACUDA_IN_KERNEL void with_write(const Body& body) const {
+    Stored* const out = static_cast<Stored*>(table.data);
+    if constexpr (R::kAtomics == Atomics::kAdd) {
+      const auto add_to = [&](auto* sums) {
+        body([sums](int64_t at, const auto& sum, int64_t) { Access::add(sums + at, sum); });
+      };
+      if (ending == Ending::kAdd) return add_to(out);
+      if constexpr (kIsHalf<T>) {
+        if (ending == Ending::kAddWidened) return add_to(static_cast<float*>(table.data));
+      }
+      if constexpr (!std::is_integral_v<T>) {
+        if (ending == Ending::kAverage) {
+          return body([out](int64_t at, const auto& sum, int64_t rows) {
+            Access::store(out + at, [&](int i) { return average(sum(i), rows); });
+          });
+        }
+      }
+    }
+    body([out, rows = positions, own = reducer](int64_t at, const auto& state, int64_t) {
+      Access::store(out + at, [&](int i) { return own.finish(state(i)); });
+      if constexpr (R::kHasRow) Access::store(rows + at, [&](int i) { return state(i).row; });
+    });
+  }
+
+  R reducer;
+  Matrix table;
+  int64_t* positions;
+  Ending ending;
+};
+
+}  // namespace baracuda
