@@ -1,20 +1,29 @@
 """Aggregations for the ``aggr=`` argument of any PyTorch Geometric layer.
 
-Each is PyTorch Geometric's class of the same name, run on this package's kernels.
+Each is PyTorch Geometric's class of the same name, run on this package's kernels. Called
+directly, each also takes a ``Segments`` as its ``index``.
 
 Example:
     >>> from torch_geometric.nn import SAGEConv
     >>> layer = SAGEConv(16, 32, aggr=MeanAggregation())
 """
 
+from functools import wraps
+from typing import Any
+
+import torch
 from torch import Tensor
 
 from ._core.shapes import wrap_dim
 from ._errors import invalid
-from .scatter import scatter, segment_csr
+from ._ops.segments import Segments, resolve_num_segments
+from .scatter._layout import Layout, csr_layout, scatter_layout, segments_layout
+from .scatter._reductions import SEGMENT_REDUCTIONS, total
 
 try:
     from torch_geometric.nn import aggr as _aggr
+    from torch_geometric.nn.aggr.fused import FusedAggregation as _Fused
+    from torch_geometric.nn.resolver import aggregation_resolver as _resolve
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
         "baracuda_torch.pyg needs PyTorch Geometric: pip install torch-geometric", name=error.name
@@ -24,22 +33,54 @@ __all__ = ["MaxAggregation", "MeanAggregation", "MinAggregation", "SumAggregatio
 
 
 class _OurKernels(_aggr.Aggregation):
+    def __call__(
+        self,
+        x: Tensor,
+        index: Tensor | Segments | None = None,
+        ptr: Tensor | None = None,
+        dim_size: int | None = None,
+        dim: int = -2,
+        **options: Any,
+    ) -> Tensor:
+        if isinstance(index, Segments):  # The base class's checks need a tensor.
+            options |= {"index": index, "ptr": ptr, "dim_size": dim_size, "dim": dim}
+            return torch.nn.Module.__call__(self, x, **options)
+        if torch.jit.is_tracing() and index is not None and ptr is None:
+            # The base class would freeze the number of groups, and we would skip later ones.
+            dim_size = resolve_num_segments(type(self).__name__, index, dim_size)
+        return super().__call__(x, index, ptr, dim_size, dim, **options)
+
+    def layout(
+        self,
+        x: Tensor,
+        index: Tensor | Segments | None,
+        ptr: Tensor | None,
+        dim_size: int | None,
+        dim: int,
+    ) -> Layout:
+        name = type(self).__name__
+        if isinstance(index, Segments):
+            return segments_layout(name, x, index, dim, dim_size)
+        if index is not None:
+            return scatter_layout(name, x, index, dim, None, dim_size)
+        if ptr is None:
+            raise invalid(name, "index or ptr must be given", "neither")
+        # Offsets lie along their last dim.
+        return csr_layout(name, x, ptr.reshape(*[1] * wrap_dim(name, x.shape, dim), -1), None)
+
     def reduce(
         self,
         x: Tensor,
-        index: Tensor | None = None,
+        index: Tensor | Segments | None = None,
         ptr: Tensor | None = None,
         dim_size: int | None = None,
         dim: int = -2,
         reduce: str = "sum",
     ) -> Tensor:
-        if index is not None:
-            return scatter(x, index, dim, dim_size=dim_size, reduce=reduce)
-        name = type(self).__name__
-        if ptr is None:
-            raise invalid(name, "index or ptr must be given", "neither")
-        # segment_csr reduces along the last dim of its offsets.
-        return segment_csr(x, ptr.reshape(*[1] * wrap_dim(name, x.shape, dim), -1), reduce=reduce)
+        layout = self.layout(x, index, ptr, dim_size, dim)
+        if reduce == "mean" and not (x.is_floating_point() or x.is_complex()):
+            return total(layout, x.long(), None) / layout.counts(x).clamp(min=1)
+        return SEGMENT_REDUCTIONS[reduce](layout, x, None)
 
 
 class SumAggregation(_OurKernels, _aggr.SumAggregation):
@@ -47,7 +88,7 @@ class SumAggregation(_OurKernels, _aggr.SumAggregation):
 
 
 class MeanAggregation(_OurKernels, _aggr.MeanAggregation):
-    """The mean of each group; 0 for an empty one."""
+    """The mean of each group; 0 for an empty one. Integers give floats."""
 
 
 class MaxAggregation(_OurKernels, _aggr.MaxAggregation):
@@ -56,3 +97,32 @@ class MaxAggregation(_OurKernels, _aggr.MaxAggregation):
 
 class MinAggregation(_OurKernels, _aggr.MinAggregation):
     """Each feature's minimum; 0 for an empty group. The first of tied rows takes the gradient."""
+
+
+class _OneByOne(_Fused):
+    """What a ``FusedAggregation`` becomes when it is given one of ours."""
+
+    def __init__(self, aggrs: list[_aggr.Aggregation]) -> None:
+        _aggr.Aggregation.__init__(self)
+        self.aggrs = torch.nn.ModuleList(aggrs)
+
+    def forward(self, x: Tensor, *groups: Any, **options: Any) -> list[Tensor]:
+        return [aggregation(x, *groups, **options) for aggregation in self.aggrs]
+
+
+def _let_fused_aggregation_take_ours() -> None:
+    """Listing ours as fusable would not do: it, and ``aggr=[...]``, would then skip our kernels."""
+    fuse = _Fused.__init__
+
+    @wraps(fuse)
+    def initialise(self: Any, aggrs: Any) -> None:
+        if isinstance(aggrs, (list, tuple)) and any(isinstance(a, _OurKernels) for a in aggrs):
+            self.__class__ = _OneByOne
+            self.__init__([_resolve(each) for each in aggrs])
+        else:
+            fuse(self, aggrs)
+
+    _Fused.__init__ = initialise
+
+
+_let_fused_aggregation_take_ours()

@@ -75,18 +75,40 @@ class Layout(NamedTuple):
 
 
 def scatter_layout(
-    op: str, src: Tensor, index: Tensor, dim: int, out: Tensor | None, size: int | None
+    op: str,
+    src: Tensor,
+    index: Tensor,
+    dim: int,
+    out: Tensor | None,
+    size: int | None,
+    *,
+    larger_out: bool = False,
 ) -> Layout:
-    """For reducing ``src`` along ``dim``."""
+    """For reducing ``src`` along ``dim``. ``larger_out`` lets ``out`` exceed it in other dims."""
     check_id_dtype(op, index, "index")
     if src.dim() == 0:
         raise invalid(op, "src must have at least one dim", "a 0-dim tensor")
     dim = wrap_dim(op, src.shape, dim)
     index = _without_expansion(op, index, src.shape, dim)
-    size = (
-        resolve_num_segments(op, index, size) if out is None else _length_of_out(op, out, src, dim)
-    )
+    if out is None:
+        size = resolve_num_segments(op, index, size)
+    else:
+        size = _length_of_out(op, leading_part(out, src, dim) if larger_out else out, src, dim)
     return _from_index(op, index, src.shape, dim, size)
+
+
+def segments_layout(op: str, src: Tensor, segments: Segments, dim: int, size: int | None) -> Layout:
+    dim = wrap_dim(op, src.shape, dim)
+    return Layout(segments, dim, src.shape[dim], resolve_num_segments(op, segments, size))
+
+
+def leading_part(out: Tensor, src: Tensor, dim: int) -> Tensor:
+    """The part of ``out`` that ``src`` reaches: no larger than it, except along ``dim``."""
+    for other, (length, reached) in enumerate(zip(out.shape, src.shape)):
+        # A trace would keep this choice for other sizes.
+        if other != dim and (torch.jit.is_tracing() or length > reached):
+            out = out.narrow(other, 0, reached)
+    return out
 
 
 def gather_layout(op: str, table: Tensor, index: Tensor, out: Tensor | None) -> Layout:
@@ -115,7 +137,7 @@ def csr_gather_layout(op: str, table: Tensor, indptr: Tensor, out: Tensor | None
     if out is not None:
         num_rows = _length_of_out(op, out, table, dim)
     else:
-        num_rows = indptr.max().item() if indptr.numel() else 0  # type: ignore[assignment]
+        num_rows = resolve_num_segments(op, indptr - 1, None)  # The largest offset.
     return _from_offsets(op, indptr, _with_length(table.shape, dim, num_rows), dim)
 
 
@@ -158,8 +180,8 @@ def _without_expansion(op: str, index: Tensor, shape: Shape, dim: int) -> Tensor
     if len(sizes) > len(shape) or any(a != 1 and a != b for a, b in zip(sizes, shape)):
         raise invalid(op, f"the index must broadcast to {list(shape)}", list(index.shape))
     index = index.reshape(sizes)
-    # An exported program does not check its inputs' strides, so they prove nothing there.
-    if not torch.compiler.is_exporting():
+    # An exported or traced program does not check its inputs' strides, so they prove nothing there.
+    if not (torch.compiler.is_exporting() or torch.jit.is_tracing()):
         for other in range(len(shape)):
             if other != dim and index.shape[other] > 1 and index.stride(other) == 0:
                 index = index.narrow(other, 0, 1)
@@ -175,7 +197,8 @@ def _from_index(op: str, index: Tensor, shape: Shape, dim: int, size: int) -> La
     varying = [other for other, length in enumerate(index.shape) if other == dim or length != 1]
     outer, inner = shape[varying[0] : dim], shape[dim + 1 : varying[-1] + 1]
     before, after = math.prod(outer), math.prod(inner)
-    if not torch.compiler.is_compiling() and before * size * after >= 2**63:
+    is_eager = not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+    if is_eager and before * size * after >= 2**63:
         raise invalid(op, "the result must have fewer than 2**63 elements", f"size {size}")
     span = (*outer, shape[dim], *inner)
     index = index.reshape(index.shape[varying[0] : varying[-1] + 1]).long().expand(span)

@@ -13,10 +13,12 @@ from torch import Tensor
 from .._errors import InvalidProblemError
 from .._ops.index_add import index_add, index_add_
 from .._ops.segment import segment_mean, segment_sum, widened
+from .._ops.segment_extremum import max_rows, min_rows
 from .._ops.segment_product import segment_prod
 from .._ops.segments import unpack
-from ._layout import Layout
+from ._layout import Layout, leading_part
 
+_Reduction = Callable[[Layout, Tensor, Tensor | None], Tensor]
 _NARROW_DTYPES = (torch.bool, torch.uint8, torch.int8, torch.int16)
 
 
@@ -42,36 +44,55 @@ def gather(layout: Layout, table: Tensor) -> Tensor:
 
 
 def total(layout: Layout, src: Tensor, out: Tensor | None) -> Tensor:
+    if out is not None:
+        _add_into(leading_part(out, src, layout.dim), layout, src)
+        return out
     if src.is_complex():
-        parts = total(layout, torch.view_as_real(src.resolve_conj()), None)
-        result = torch.view_as_complex(parts)
-        return result if out is None else out.add_(result)
-    if out is None:
-        return _like(layout.reduce(segment_sum, served(src)), src)
-    if not layout.is_merged and src.dtype not in _NARROW_DTYPES:
-        return index_add_(out, layout.dim, layout.ids, src)
-    start, rows = layout.merge(served(out)), layout.merge(served(src))
-    return out.copy_(
-        layout.split(index_add(start, layout.merged_dim, layout.ids, rows), layout.size)
-    )
+        return _by_parts(total, layout, src)
+    return _like(layout.reduce(segment_sum, served(src)), src)
+
+
+def _add_into(out: Tensor, layout: Layout, src: Tensor) -> None:
+    if src.is_complex():
+        out.add_(total(layout, src, None))
+    elif not layout.is_merged and src.dtype not in _NARROW_DTYPES:
+        index_add_(out, layout.dim, layout.ids, src)
+    else:
+        start, rows = layout.merge(served(out)), layout.merge(served(src))
+        out.copy_(layout.split(index_add(start, layout.merged_dim, layout.ids, rows), layout.size))
+
+
+def _by_parts(reduction: _Reduction, layout: Layout, src: Tensor) -> Tensor:
+    return torch.view_as_complex(reduction(layout, torch.view_as_real(src.resolve_conj()), None))
 
 
 def mean(layout: Layout, src: Tensor, out: Tensor | None) -> Tensor:
-    if src.is_floating_point() and out is None:
+    if out is None and src.is_floating_point():
         return layout.reduce(segment_mean, src)
-    # Sums stay wide until they have been divided.
-    is_integer = not (src.is_floating_point() or src.is_complex())
-    sums = total(layout, src.long() if is_integer else widened(src), None)
-    if out is not None:
-        sums = sums + out
+    if out is None and src.is_complex():
+        return _by_parts(mean, layout, src)
     counts = layout.counts(src).clamp(min=1)
-    result = torch.div(sums, counts, rounding_mode="floor" if is_integer else None)
-    return deliver(_like(result, src), out)
+    if out is None:
+        return _like(total(layout, src.long(), None) // counts, src)
+    # As in torch-scatter, a 1-D index divides the whole of a larger `out`.
+    start = leading_part(out, src, layout.dim) if layout.is_merged else out
+    if src.is_floating_point() or src.is_complex():
+        # Dividing first, since the sum may overflow where the mean does not.
+        result = widened(start) / counts
+        leading_part(result, src, layout.dim).add_(mean(layout, widened(src), None))
+    else:
+        result = total(layout, src.long(), start.to(torch.int64, copy=True)) // counts
+    start.copy_(result)
+    return out
 
 
 def product(layout: Layout, src: Tensor, out: Tensor | None) -> Tensor:
-    result = _like(layout.reduce(segment_prod, served(src)), src)
-    return result if out is None else out.mul_(result)
+    dim, size = layout.merged_dim, layout.merged_length(layout.size)
+    rows, ids = layout.merge(served(src)), layout.ids
+    if out is not None:  # One more factor, since the product of the others alone may overflow.
+        rows = torch.cat([layout.merge(served(out)), rows], dim)
+        ids = torch.cat([torch.arange(size, device=ids.device), ids])
+    return deliver(_like(layout.split(segment_prod(rows, ids, size, dim), layout.size), src), out)
 
 
 def extremum(
@@ -79,7 +100,7 @@ def extremum(
 ) -> tuple[Tensor, Tensor]:
     """The values, and their positions in ``src``: the number of rows where none of them won."""
     # The kernel marks empty segments itself: another pass over int64 would cost a tenth or more.
-    kernel = torch.ops.baracuda._segment_max if largest else torch.ops.baracuda._segment_min
+    kernel = max_rows if largest else min_rows
     ids, grouping, _ = unpack(layout.ids, True)
     rows, nowhere = layout.merge(served(src)), layout.merged_length(layout.num_rows)
     size = layout.merged_length(layout.size)
@@ -97,7 +118,6 @@ def extremum(
     return out.copy_(torch.where(wins, values, out)), torch.where(wins, positions, layout.num_rows)
 
 
-_Reduction = Callable[[Layout, Tensor, Tensor | None], Tensor]
 SEGMENT_REDUCTIONS: dict[str, _Reduction] = {
     "sum": total,
     "add": total,

@@ -23,6 +23,7 @@ def scatter(
         index: int32 or int64 ids; one out of range is skipped. A 1-D index lies along ``dim``.
             Any other is matched with the leading dims of ``src``, and broadcast.
         out: takes part in the reduction with what it holds, receives the result, and is returned.
+            For a sum or a mean it may be larger than ``src`` in the other dims.
         dim_size: the result's size along ``dim`` when there is no ``out``. None means the largest
             id + 1, which synchronises with the device.
         reduce: "sum" (or "add"), "mul", "mean", "min" or "max".
@@ -33,7 +34,9 @@ def scatter(
         tensor([2., 0., 4.])
     """
     reduction = named("scatter", reduce, SCATTER_REDUCTIONS)
-    return reduction(scatter_layout("scatter", src, index, dim, out, dim_size), src, out)
+    adds = reduce in ("sum", "add", "mean")
+    layout = scatter_layout("scatter", src, index, dim, out, dim_size, larger_out=adds)
+    return reduction(layout, src, out)
 
 
 def scatter_sum(
@@ -44,7 +47,8 @@ def scatter_sum(
     dim_size: int | None = None,
 ) -> Tensor:
     """:func:`scatter` with a sum, added to ``out`` if there is one."""
-    return total(scatter_layout("scatter_sum", src, index, dim, out, dim_size), src, out)
+    layout = scatter_layout("scatter_sum", src, index, dim, out, dim_size, larger_out=True)
+    return total(layout, src, out)
 
 
 scatter_add = scatter_sum
@@ -69,7 +73,8 @@ def scatter_mean(
     dim_size: int | None = None,
 ) -> Tensor:
     """:func:`scatter` with a mean, floored for integers. ``out`` adds to the sum, uncounted."""
-    return mean(scatter_layout("scatter_mean", src, index, dim, out, dim_size), src, out)
+    layout = scatter_layout("scatter_mean", src, index, dim, out, dim_size, larger_out=True)
+    return mean(layout, src, out)
 
 
 def scatter_max(

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from .._core.tracing import plain_number
 from .._ops.segment import segment_mean, segment_sum, widened
 from .._ops.segment_extremum import segment_max
 from .._ops.segment_softmax import segment_softmax
@@ -29,13 +30,15 @@ def scatter_std(
     layout = scatter_layout("scatter_std", src, index, dim, out, dim_size)
     rows = widened(src)
     deviations = rows - layout.gather(layout.reduce(segment_mean, rows))
-    squares = layout.reduce(segment_sum, torch.where(layout.kept(src), deviations, 0).square())
+    deviations = torch.where(layout.kept(src), deviations, 0)
+    scale = _scale_for_squares(layout, deviations, out)
+    squares = layout.reduce(segment_sum, (deviations * layout.gather(scale)).square())
     if out is not None:
-        squares = squares + out
-    counts = (layout.counts(src) - int(unbiased)).clamp(min=1).to(rows.dtype)
+        squares = squares + out * scale * scale
+    counts = (layout.counts(src) - int(plain_number(unbiased))).clamp(min=1).to(rows.dtype)
     constant = squares == 0  # The root has no derivative there.
     roots = (torch.where(constant, 1, squares) / (counts + _STD_EPSILON)).sqrt()
-    result = torch.where(constant, 0, roots)
+    result = torch.where(constant, 0, roots) / scale
     return deliver(result.to(src.dtype) if src.is_floating_point() else result, out)
 
 
@@ -67,7 +70,9 @@ def scatter_softmax(
 ) -> Tensor:
     """The softmax within each segment. Skipped rows, and segments that are all -inf, give 0."""
     layout = _layout_of_floats("scatter_softmax", src, index, dim, None, dim_size)
-    return layout.split(layout.call(segment_softmax, src), layout.num_rows)
+    result = layout.split(layout.call(segment_softmax, src), layout.num_rows)
+    # Backward needs the operator's result, and torch-scatter lets the caller edit theirs.
+    return result.clone() if result.requires_grad or torch.jit.is_tracing() else result
 
 
 def scatter_log_softmax(
@@ -88,6 +93,15 @@ def _layout_of_floats(
     return scatter_layout(op, src, index, dim, out, size)
 
 
+def _scale_for_squares(layout: Layout, deviations: Tensor, out: Tensor | None) -> Tensor:
+    """For each segment, a factor that keeps its squares from overflowing or vanishing."""
+    largest = layout.split(layout.call(segment_max, deviations.detach().abs())[0], layout.size)
+    if out is not None:
+        largest = largest.maximum(out.detach().abs().sqrt())
+    tiny = torch.finfo(largest.dtype).tiny
+    return 1 / torch.where(largest > 0, largest.clamp(tiny, 1 / tiny), 1)
+
+
 def _below_peaks(layout: Layout, src: Tensor) -> tuple[Tensor, Tensor]:
     """Each segment's maximum, and the rows less it, whose exp is safe. Skipped rows are 0."""
     peaks = layout.split(layout.call(segment_max, src.detach())[0], layout.size)
@@ -99,4 +113,4 @@ def _log_of_sums(layout: Layout, shifted: Tensor, eps: float) -> tuple[Tensor, T
     """``log(sum(exp(shifted)) + eps)`` but 0 where the sum is 0, and the mask of those places."""
     sums = layout.reduce(segment_sum, shifted.exp())
     empty = sums == 0
-    return torch.where(empty, 1, sums + eps).log(), empty
+    return torch.where(empty, 1, sums + plain_number(eps)).log(), empty

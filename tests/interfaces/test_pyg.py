@@ -1,6 +1,7 @@
 """Our aggregations in real PyTorch Geometric layers, against its own."""
 
 import copy
+import pickle
 import subprocess
 import sys
 
@@ -11,7 +12,9 @@ from torch.testing import assert_close
 torch_geometric = pytest.importorskip("torch_geometric")
 nn = torch_geometric.nn
 
-from baracuda_torch import pyg  # noqa: E402
+from torch_geometric.nn.aggr.fused import FusedAggregation  # noqa: E402
+
+from baracuda_torch import InvalidProblemError, Segments, pyg  # noqa: E402
 
 NODES, WIDTH = 30, 6
 every_aggregation = pytest.mark.parametrize("name", pyg.__all__)
@@ -54,13 +57,14 @@ def test_layers_agree(layer, name, device):
 
 
 @every_aggregation
-def test_the_kernels_are_ours(name):
+@pytest.mark.parametrize("layer", ["SAGEConv", "beside another aggregation"])
+def test_the_kernels_are_ours(layer, name):
     x, edges = graph("cpu")
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        twins("SAGEConv", name, "cpu")[0](x, edges)
+        twins(layer, name, "cpu")[0](x, edges)
     ran = {event.key for event in profile.key_averages()}
     assert f"baracuda::_segment_{name.removesuffix('Aggregation').lower()}" in ran
-    assert not any("scatter" in each for each in ran)
+    assert layer != "SAGEConv" or not any("scatter" in each for each in ran)
 
 
 @every_aggregation
@@ -91,7 +95,42 @@ def test_pooling_by_index_by_offsets_and_whole(dim, name, device):
     assert_close(output_and_gradients(ours, x, index, dim=dim), expected)
     offsets = index.new_tensor([0, 3, 3, 5, 7])
     assert_close(output_and_gradients(ours, x, ptr=offsets, dim=dim), expected)
+    assert_close(output_and_gradients(ours, x, Segments.from_ids(index), dim=dim), expected)
     assert_close(ours(x, dim=dim), theirs(x, dim=dim))
+
+
+def test_segments_of_another_size_are_refused(device):
+    x, segments = torch.ones(3, 2, device=device), Segments.from_ids(torch.arange(3, device=device))
+    with pytest.raises(InvalidProblemError, match="must be the Segments' 3, got 4"):
+        pyg.SumAggregation()(x, segments, dim_size=4)
+
+
+@pytest.mark.parametrize("name", ["SumAggregation", "MeanAggregation", "MaxAggregation"])
+def test_integers_give_what_they_do_in_pytorch_geometric(name, device):
+    x = torch.tensor([[1], [2], [-7]], device=device)
+    index = torch.tensor([0, 0, 2], device=device)
+    assert_close(getattr(pyg, name)()(x, index), getattr(nn, name)()(x, index))
+
+
+def test_fused_aggregation_takes_ours_and_runs_our_kernels(device):
+    x, (_, index) = graph(device)
+    index = index[:NODES]
+    ours = FusedAggregation([pyg.MeanAggregation(), "std", pyg.MaxAggregation()])
+    theirs = FusedAggregation(["mean", "std", "max"])
+    assert_close(pickle.loads(pickle.dumps(ours))(x, index), theirs(x, index))
+    (skipping,) = FusedAggregation([pyg.SumAggregation()])(x, index * 0 - 1, dim_size=1)
+    assert (skipping == 0).all()
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.*deprecated")
+@every_aggregation
+def test_a_jit_trace_follows_the_nodes_and_the_groups(name, device):
+    x, edges = graph(device)
+    layer, pool = twins("SAGEConv", name, device)[0], getattr(pyg, name)()
+    assert_close(torch.jit.trace(layer, (x[:5], edges % 5))(x, edges), layer(x, edges))
+    batch = torch.arange(NODES, device=device) // 4
+    traced = torch.jit.trace(lambda x, batch: pool(x, batch), (x[:5], batch[:5]))
+    assert_close(traced(x, batch), pool(x, batch))
 
 
 @pytest.mark.parametrize("name", ["MeanAggregation", "MaxAggregation"])

@@ -4,6 +4,7 @@ import inspect
 import itertools
 import math
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -230,6 +231,64 @@ def test_out_takes_part_and_is_returned(name, layout, device):
     assert_agrees(lambda s: ours(src, s), lambda s: expected(src, s), start, device)
 
 
+@two_layouts
+@pytest.mark.parametrize("dtype", [torch.float64, torch.int16])
+@pytest.mark.parametrize("name", ["sum", "mean"])
+def test_a_sum_or_mean_reaches_the_leading_part_of_a_larger_out(name, dtype, layout, device):
+    src, index, dim = make(layout, dtype)
+    exact = filled(src, dim, SIZE, 8)
+    out = torch.cat([exact, exact], -1).to(device)
+    assert ts.scatter(src.to(device), index.to(device), dim, out, reduce=name) is out
+    assert_close(out.chunk(2, -1)[0].cpu(), call(name, src, index, dim, out=exact.clone()))
+    if index.dim() == 1:
+        assert_close(out.chunk(2, -1)[1].cpu(), call(name, src * 0, index, dim, out=exact))
+
+
+@two_layouts
+@pytest.mark.parametrize("name", ALL_FUNCTIONS)
+def test_a_result_may_be_edited_in_place(name, layout, device):
+    src, index, dim = make(layout)
+    assert_agrees(
+        lambda x: call(name, x, index.to(device), dim, dim_size=SIZE).mul_(3),
+        lambda x: definition(name, x, index, dim) * 3,
+        src,
+        device,
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "start", "expected"),
+    [
+        ("std", [1e30, 3e30], None, 2**0.5 * 1e30),
+        ("std", [1e-30, 3e-30], None, 2**0.5 * 1e-30),
+        ("std", [1e-30, 3e-30], 4.0, 2.0),
+        ("mean", [1e38] * 3, 3e38, 2e38),
+        ("mul", [0, 1, 1e30, 1e30], None, 0.0),
+        ("mul", [1e30, 1e30], 0.0, 0.0),
+        ("mul", [1e30, 1e30], 1e-30, 1e30),
+    ],
+)
+def test_a_result_in_range_survives_steps_that_are_not(name, values, start, expected, device):
+    src = torch.tensor(values, device=device)
+    out = None if start is None else src.new_tensor([start])
+    got = call(name, src, torch.zeros_like(src, dtype=torch.int64), 0, out=out)
+    assert got.item() == pytest.approx(expected, rel=1e-5, abs=0)
+
+
+@pytest.mark.parametrize("size", [1, 10_000])
+def test_a_long_segment_is_as_accurate_in_a_large_table(size, device):
+    src = torch.tensor([1000.0, 1002.0], device=device).repeat(50_000)
+    index = torch.zeros_like(src, dtype=torch.int64)
+    torch.use_deterministic_algorithms(True)  # A GPU's float atomics promise less.
+    try:
+        for name, expected in {"std": (1e5 / (1e5 - 1)) ** 0.5, "mean": 1001}.items():
+            assert call(name, src, index, 0, dim_size=size)[0].item() == pytest.approx(
+                expected, 1e-5
+            )
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
 def test_positions_are_past_the_end_where_out_wins(device):
     src = torch.tensor([1.0, 5.0, 3.0, NAN, 7.0], device=device)
     out = torch.tensor([2.0, 2.0, 3.0, 0.0, NAN, -4.0], device=device)
@@ -379,7 +438,10 @@ def gradient_of(results, src):
     return torch.autograd.grad(sum(each.square().sum() for each in results), src)
 
 
-@pytest.mark.parametrize(("batch", "backend"), [((), "inductor"), ((2,), "aot_eager")])
+@pytest.mark.parametrize(
+    ("batch", "backend"),
+    [pytest.param((), "inductor", marks=pytest.mark.inductor), ((2,), "aot_eager")],
+)
 def test_compiles_once_for_every_size(batch, backend, device):
     torch.compiler.reset()
     compiled = torch.compile(everything, fullgraph=True, dynamic=True, backend=backend)
@@ -391,18 +453,38 @@ def test_compiles_once_for_every_size(batch, backend, device):
         assert_close(gradient_of(got, inputs[0]), gradient_of(expected, inputs[0]))
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+def test_numpy_scalars_count_as_numbers(compiled, device):
+    def numbers(src, index, dim, size, eps, unbiased):
+        return (
+            ts.scatter_max(src, index, dim, dim_size=size),
+            ts.scatter_mul(src, index, dim, dim_size=size),
+            ts.scatter_std(src, index, dim, dim_size=size, unbiased=unbiased),
+            ts.scatter_logsumexp(src, index, dim, dim_size=size, eps=eps),
+            ts.utils.broadcast(index, src, dim),
+        )
+
+    torch.compiler.reset()
+    tensors = [each.to(device) for each in make(LAYOUTS["rows"])[:2]]
+    function = torch.compile(numbers, backend="aot_eager") if compiled else numbers
+    got = function(*tensors, np.int64(0), np.int32(SIZE), np.float32(0.5), np.False_)
+    assert_close(got, numbers(*tensors, 0, SIZE, 0.5, False))
+
+
 class Sum(torch.nn.Module):
     def forward(self, src, index):
         return ts.scatter_sum(src, index, 0, dim_size=SIZE)
 
 
-@pytest.mark.parametrize("trace", ["compile", "export"])
+@pytest.mark.parametrize("trace", ["compile", "export", "jit"])
 def test_tracing_with_an_expanded_index_does_not_assume_the_next_one_is(trace, device):
     src, index, dim = make(LAYOUTS["element-wise"])
     inputs = src.to(device), index.to(device)
     example = inputs[0], inputs[1][:, :1].expand_as(index)
     if trace == "export":
         traced = torch.export.export(Sum(), example).module()
+    elif trace == "jit":
+        traced = torch.jit.trace(Sum(), example)
     else:
         traced = torch.compile(Sum(), fullgraph=True, dynamic=True, backend="aot_eager")
     assert_close(traced(*example).cpu(), definition("sum", src, index[:, 0], dim))
@@ -442,6 +524,7 @@ BAD_CALLS = {
     r"out must have shape \[5, 1\]": lambda x, i, out: ts.scatter_min(x[:, :1], i, 0, out),
     r"out must have shape \[3, 3\]": lambda x, i, out: ts.segment_sum_csr(x, i, out),
     r"out must have shape \[4, 3\]": lambda x, i, out: ts.gather_coo(x, i, out),
+    r"out must have shape \[5, 6\]": lambda x, i, out: ts.scatter_sum(x.repeat(1, 2), i, 0, out),
     "out must have src's 1 dims": lambda x, i, out: ts.scatter_std(x[:, 0], i, 0, out),
     "indptr must be one longer": lambda x, i, out: ts.gather_csr(x, i, out),
     "indptr must have from 1 to": lambda x, i, out: ts.segment_csr(x, i[None, None], out),
