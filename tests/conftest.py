@@ -23,9 +23,12 @@ settings.load_profile("ci")  # `--hypothesis-profile long` overrides this
 
 def pytest_addoption(parser):
     parser.addoption("--huge", action="store_true", help="run the tests that need an 80 GB GPU")
+    parser.addoption("--family", help="give every_operator/ only the records of this family")
 
 
 def pytest_configure(config):
+    if family := config.getoption("--family"):
+        os.environ["BARACUDA_TEST_FAMILY"] = family
     config.addinivalue_line("markers", "huge: needs an 80 GB GPU, and runs only with --huge")
     if profile := config.getoption("--hypothesis-profile", None):
         settings.load_profile(profile)

@@ -4,6 +4,7 @@ Each shows a number as something else. Under ``torch.compile`` a NumPy scalar is
 ``torch.jit.trace`` a size is a 0-dim tensor, whose value a direct call would freeze.
 """
 
+import linecache
 from functools import cache
 from typing import Any
 
@@ -18,8 +19,11 @@ from .torch_private import is_jit_tracing, jit_trace_so_far, schema_of
 
 def dispatch(op: Any, *args: Any, **kwargs: Any) -> Any:
     """``op(*args, **kwargs)`` in any mode. ``op`` is an overload, as ``ops.NAME.default`` is."""
-    if torch.compiler.is_compiling():
-        return op(*map(plain_number, args), **{k: plain_number(v) for k, v in kwargs.items()})
+    # Not only while compiling: after a graph break the numbers come back here as arrays.
+    args = tuple([plain_number(value) for value in args])
+    kwargs = {name: plain_number(value) for name, value in kwargs.items()}
+    if is_dynamo_compiling():
+        return op(*args, **kwargs)
     try:
         return _call_in_trace(op, args, kwargs) if is_jit_tracing() else op(*args, **kwargs)
     except RuntimeError as error:
@@ -73,7 +77,7 @@ def refuse_frozen_sizes(op: Any) -> None:
             raise unsupported(public_name(op), rule, "a call through torch.ops")
         return _call_in_trace(op, args, kwargs)
 
-    if any("SymInt" in str(argument.real_type) for argument in schema_of(op).arguments):
+    if "SymInt" in str(schema_of(op)):
         library.impl(op, record, "Tracer")
 
 
@@ -95,7 +99,7 @@ def _call_in_trace(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
         if value is None:
             return "None"
         if isinstance(value, (list, tuple)):
-            return f"torch.jit.annotate(List[int], [{', '.join(spell(v, 'int') for v in value)}])"
+            return f"torch.jit.annotate(list[int], [{', '.join(spell(v, 'int') for v in value)}])"
         name = f"x{len(inputs)}"
         is_tensor, kind = isinstance(value, Tensor), kind.removeprefix("Optional[").rstrip("]")
         if kind == "number":
@@ -116,4 +120,9 @@ def _call_in_trace(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
 
 @cache
 def _scripted(source: str) -> Any:
-    return torch.jit.CompilationUnit(source).call
+    """The TorchScript function ``call`` that ``source`` defines. It is saved with a trace."""
+    filename = f"<baracuda_torch {hash(source)}>"
+    linecache.cache[filename] = (len(source), None, source.splitlines(True), filename)
+    names = {"__name__": __name__, "torch": torch, "Tensor": Tensor}
+    exec(compile(source, filename, "exec"), names)
+    return torch.jit.script(names["call"])

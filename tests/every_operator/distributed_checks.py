@@ -2,13 +2,15 @@
 
 import copy
 import itertools
+import random
 import sys
 from datetime import timedelta
+from functools import partial
 
 import baracuda_torch as bt  # isort: skip  # Before DTensor, whose import must load the rules.
 import torch
 import torch.distributed as dist
-from support.mode_cases import APIS, Dense, loss_of, make_inputs
+from support.modes import APIS, SAMPLES, Dense, loss_of, make_inputs
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
@@ -23,28 +25,12 @@ def add_in_place(api, x, table, ids):
     return dst
 
 
-def fill(api, x, table, ids):
-    y = x * 2
-    api.fill_(y, 3)
-    return y * x
-
-
 PROGRAMS = {
     "msort": lambda m, x, t, i: m.msort(x)[0],
-    "msort_dim0": lambda m, x, t, i: m.msort(x, 0, True, index_dtype=torch.int32)[0],
     "index_add": lambda m, x, t, i: m.index_add(t, 0, i, x, alpha=0.5),
     "index_add_": add_in_place,
-    "index_select": lambda m, x, t, i: m.index_select(t, 0, i),
-    "segment_sum": lambda m, x, t, i: m.segment_sum(x, i, 5),
     "segment_mean": lambda m, x, t, i: m.segment_mean(x, i, 5),
-    "segment_mean_dim1": lambda m, x, t, i: m.segment_mean(x.T, i, 5, dim=-1),
-    "segment_mean_backward": lambda m, x, t, i: m.segment_mean_backward(t, i),
-    "segment_max": lambda m, x, t, i: m.segment_max(x, i, 5)[0],
-    "segment_min": lambda m, x, t, i: m.segment_min(x, i, 5)[0],
     "segment_softmax": lambda m, x, t, i: m.segment_softmax(x, i, 5),
-    "trace": lambda m, x, t, i: m.trace(x),
-    "trace_batched": lambda m, x, t, i: m.trace(x.unsqueeze(2)),
-    "fill_": fill,
 }
 
 
@@ -60,51 +46,114 @@ def spread(inputs, mesh, layout):
     ]
 
 
-def value_and_gradients(program, api, x, table, ids):
+def value_and_gradients(program, x, table, ids):
     leaves = x.detach().requires_grad_(), table.detach().requires_grad_()
-    output = whole(program(api, *leaves, ids))
+    output = whole(program(*leaves, ids))
     gradients = torch.autograd.grad(loss_of(output), leaves, allow_unused=True)
     return output, [whole(gradient) for gradient in gradients]
 
 
-def compare(mesh, layouts, apis=("function",), programs=PROGRAMS, **sizes):
+def as_dtensor(x, mesh, placements):
+    """Differentiably. None keeps integers plain, and a dim that `x` lacks is replicated."""
+    if placements is None and not x.is_floating_point():
+        return x
+    placements = placements or [Replicate()] * mesh.ndim
+    if placements == [Partial()]:
+        return DTensor.from_local(x / 2, mesh, placements) if x.is_floating_point() else x
+    placements = [Replicate() if p.is_shard() and p.dim >= x.dim() else p for p in placements]
+    replicas = DTensor.from_local(x, mesh, [Replicate()] * mesh.ndim, run_check=False)
+    return replicas.redistribute(mesh, placements).clone()
+
+
+def on_dtensors(f, name, mesh, layout):
+    """`f` on whole tensors, which it gets as DTensors with the placements in `layout`, in turn."""
+
+    def call(*args, **options):
+        turns = itertools.cycle(layout)
+        pieces = [as_dtensor(x, mesh, next(turns)) if torch.is_tensor(x) else x for x in args]
+        results = f(*pieces, **options)
+        if name.endswith("_"):
+            return args[0].copy_(whole(pieces[0]))
+        return whole(results) if torch.is_tensor(results) else [*map(whole, results)]
+
+    return call
+
+
+def compare(mesh, layouts_for, ways=slice(1), run=value_and_gradients, samples=SAMPLES, **sizes):
     inputs = make_inputs("cpu", **sizes)
-    for name, program in programs.items():
-        expected = value_and_gradients(program, Dense, *inputs)
-        for layout, api in itertools.product(layouts, apis):
-            actual = value_and_gradients(program, APIS[api], *spread(inputs, mesh, layout))
-            assert_close(actual, expected, msg=lambda m, c=(name, api, layout): f"{c}: {m}")
+    for sample in samples:
+        expected, record = run(sample.dense, *inputs), sample.record
+        for layout, way in itertools.product(layouts_for(sample), list(record.ways)[ways]):
+            program = sample.program(on_dtensors(record.ways[way], record.name, mesh, layout))
+            case = sample.name, way, layout
+            assert_close(run(program, *inputs), expected, msg=lambda m, c=case: f"{c}: {m}")
+
+
+def tensors_of(sample):
+    """The tensor arguments of the sample's call."""
+    tensors = []
+
+    def note(*args, **options):
+        tensors.extend(filter(torch.is_tensor, args))
+        return sample.record.dense(*args, **options)
+
+    sample.call(note, *make_inputs("cpu"))
+    return tensors
+
+
+def every_placement(sample):
+    """Each combination for a record's first sample, and a few for the others; 27 at most."""
+    choices = [
+        [[Replicate()], *([Shard(dim)] for dim in range(min(x.dim(), 2)))]
+        + [None] * (not x.is_floating_point())
+        for x in tensors_of(sample)
+    ]
+    layouts = list(itertools.product(*choices))
+    is_first = sample.call is next(iter(sample.record.samples.values()))
+    return random.Random(0).sample(layouts, min(len(layouts), 27 if is_first else 5))
+
+
+def alike(*placements):
+    return lambda sample: [[placement] for placement in placements]
 
 
 def check_every_placement(mesh):
     """9 rows, 3 columns and 5 segments all split unevenly."""
-    data = [Replicate()], [Shard(0)], [Shard(1)]
-    compare(mesh, list(itertools.product(data, data, [None, [Replicate()], [Shard(0)]])))
+    compare(mesh, every_placement)
 
 
-def check_ops_and_segments(mesh):
-    layouts = [([Shard(dim)], [Shard(dim)], ids) for dim in (0, 1) for ids in (None, [Shard(0)])]
-    compare(mesh, layouts, apis=("op", "segments"))
+def check_the_other_ways(mesh):
+    def layouts(sample):
+        floats = [x.is_floating_point() for x in tensors_of(sample)]
+        for dim, ids in itertools.product((0, 1), (None, [Shard(0)])):
+            yield [[Shard(dim)] if is_float else ids for is_float in floats]
+
+    compare(mesh, layouts, ways=slice(1, None))
 
 
 def check_a_rank_with_no_columns(mesh):
-    compare(mesh, [([Shard(1)], [Shard(1)], [Replicate()])], width=1)
+    compare(mesh, alike([Shard(1)]), samples=filter(takes_one_column, SAMPLES), width=1)
+
+
+def takes_one_column(sample):
+    try:
+        sample.dense(*make_inputs("cpu", width=1))
+    except (IndexError, RuntimeError):  # It names a later column, or more elements than that.
+        return False
+    return True
 
 
 def check_two_dim_mesh(mesh):
+    both, columns = [Shard(0), Shard(1)], [Replicate(), Shard(1)]
     for shape in (1, 2), (2, 1):
-        layout = [Shard(0), Shard(1)], [Replicate(), Shard(1)], [Shard(0), Replicate()]
-        compare(init_device_mesh("cpu", shape), [layout])
+        compare(init_device_mesh("cpu", shape), lambda _: [[both], [columns, both, both]])
 
 
 def check_partial_inputs(mesh):
-    x, table, ids = make_inputs("cpu")
-    halves = [DTensor.from_local(tensor / 2, mesh, [Partial()]) for tensor in (x, table)]
-    for name, program in PROGRAMS.items():
-        if name not in ("index_add_", "fill_"):
-            assert_close(whole(program(bt, *halves, ids)), program(Dense, x, table, ids))
+    samples = [sample for sample in SAMPLES if not sample.record.name.endswith("_")]
+    compare(mesh, alike([Partial()]), run=lambda f, *inputs: f(*inputs), samples=samples)
     try:
-        bt.fill_(halves[0], 1)
+        bt.fill_(as_dtensor(torch.ones(3), mesh, [Partial()]), 1)
     except bt.InvalidProblemError:
         return
     raise AssertionError("filling a partial sum would multiply the value by the number of ranks")
@@ -142,14 +191,15 @@ def check_16_bit_and_integer_sums(mesh):
 
 def check_inference_mode_and_compile(mesh):
     inputs, layout = make_inputs("cpu"), ([Shard(0)], [Replicate()], [Shard(0)])
-    for name in ("msort", "segment_mean", "index_add", "index_add_", "segment_softmax"):
-        program = PROGRAMS[name]
-        expected = value_and_gradients(program, Dense, *inputs)
+    for program in PROGRAMS.values():
+        expected = value_and_gradients(partial(program, Dense), *inputs)
         for api in ("function", "op"):
             with torch.inference_mode():
                 assert_close(whole(program(APIS[api], *spread(inputs, mesh, layout))), expected[0])
         compiled = torch.compile(program, backend="aot_eager", fullgraph=True)
-        assert_close(value_and_gradients(compiled, bt, *spread(inputs, mesh, layout)), expected)
+        assert_close(
+            value_and_gradients(partial(compiled, bt), *spread(inputs, mesh, layout)), expected
+        )
 
 
 class Network(torch.nn.Module):

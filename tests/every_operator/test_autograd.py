@@ -1,16 +1,19 @@
 """Reverse and forward mode, in-place rules, and the eager modes that wrap autograd."""
 
 from functools import partial
+from itertools import chain
 
 import pytest
 import torch
-from support.mode_cases import (
+from support.modes import (
+    APIS,
     Dense,
     check_mode,
     check_program,
     every_api,
-    every_case,
     every_output,
+    every_sample,
+    every_way,
     loss_of,
     make_inputs,
     ops,
@@ -24,8 +27,8 @@ import baracuda_torch as bt
 from baracuda_torch._ops.segment_product import segment_prod
 
 
-@every_case
-def test_gradients_up_to_third_order(case, device):
+@every_sample
+def test_gradients_up_to_third_order(sample, device):
     def derivatives(program, x, table, ids):
         leaves = x.clone().requires_grad_(), table.clone().requires_grad_()
         results = [[program(*leaves, ids)]]
@@ -34,12 +37,12 @@ def test_gradients_up_to_third_order(case, device):
             results.append(list(torch.autograd.grad(loss, leaves, create_graph=True)))
         return results
 
-    check_mode(derivatives, case, *make_inputs(device))
+    check_mode(derivatives, sample, *make_inputs(device))
 
 
-@every_case
+@every_sample
 @pytest.mark.parametrize("dual", ["x", "table", "x table"])
-def test_forward_mode(case, dual, device):
+def test_forward_mode(sample, dual, device):
     def tangent(program, x, table, ids):
         with forward_ad.dual_level():
             x = forward_ad.make_dual(x, x.cos()) if "x" in dual else x
@@ -47,11 +50,11 @@ def test_forward_mode(case, dual, device):
             value, tangent = forward_ad.unpack_dual(program(x, table, ids))
             return value, torch.zeros_like(value) if tangent is None else tangent
 
-    check_mode(tangent, case, *make_inputs(device))
+    check_mode(tangent, sample, *make_inputs(device))
 
 
-@every_case
-def test_batched_gradients_stay_differentiable(case, device):
+@every_sample
+def test_batched_gradients_stay_differentiable(sample, device):
     def jacobian_and_its_gradient(program, x, table, ids):
         leaves = x.clone().requires_grad_(), table.clone().requires_grad_()
         jacobians = torch.autograd.functional.jacobian(
@@ -62,15 +65,15 @@ def test_batched_gradients_stay_differentiable(case, device):
         )
         return jacobians, torch.autograd.grad(loss_of(list(jacobians)), leaves)
 
-    check_mode(jacobian_and_its_gradient, case, *make_inputs(device))
+    check_mode(jacobian_and_its_gradient, sample, *make_inputs(device))
 
 
-@every_api
-def test_gradcheck_against_finite_differences(api, device):
-    x, table, ids = make_inputs(device, rows=7, width=2, segments=4)
+@every_way
+def test_gradcheck_against_finite_differences(way, device):
+    x, table, ids = make_inputs(device, rows=7, width=3, segments=4)
 
     def program(x, table):
-        return torch.cat([output.flatten() for output in every_output(api, x, table, ids)])
+        return torch.cat([output.flatten() for output in every_output(way)(x, table, ids)])
 
     inputs = x.requires_grad_(), table.requires_grad_()
     options = {"fast_mode": True, "nondet_tol": 1e-10}
@@ -78,45 +81,49 @@ def test_gradcheck_against_finite_differences(api, device):
     assert torch.autograd.gradgradcheck(program, inputs, check_fwd_over_rev=True, **options)
 
 
-@every_api
+@every_way
 @pytest.mark.parametrize("style", ["reentrant", "recompute", "selective"])
-def test_checkpointing(api, style, device):
+def test_checkpointing(way, style, device):
     options = {"use_reentrant": style == "reentrant"}
     if style == "selective":
         saved = [ops.msort.default, ops._segment_max.default]
         options["context_fn"] = partial(checkpoint.create_selective_checkpoint_contexts, saved)
 
-    def gradients(run, api, x, table, ids):
+    def gradients(run, program, x, table, ids):
         leaves = x.clone().requires_grad_(), table.clone().requires_grad_()
-        run(lambda *leaves: loss_of(every_output(api, *leaves, ids)), *leaves).backward()
+        run(lambda *leaves: loss_of(program(*leaves, ids)), *leaves).backward()
         return [leaf.grad for leaf in leaves]
 
     inputs = make_inputs(device)
-    expected = gradients(lambda program, *leaves: program(*leaves), Dense, *inputs)
-    assert_close(gradients(partial(checkpoint.checkpoint, **options), api, *inputs), expected)
+    expected = gradients(
+        lambda program, *leaves: program(*leaves), every_output(way, dense=True), *inputs
+    )
+    assert_close(
+        gradients(partial(checkpoint.checkpoint, **options), every_output(way), *inputs), expected
+    )
 
 
-@every_api
+@every_way
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_autocast_changes_nothing(api, dtype, device):
+def test_autocast_changes_nothing(way, dtype, device):
     inputs = make_inputs(device, dtype=dtype)
-    expected = every_output(api, *inputs)
+    expected = every_output(way)(*inputs)
     with torch.autocast(device, dtype=torch.bfloat16):
-        assert_close(every_output(api, *inputs), expected)
+        assert_close(every_output(way)(*inputs), expected)
 
 
-@every_api
+@every_way
 @pytest.mark.parametrize("mode", [torch.inference_mode, torch.no_grad])
-def test_modes_without_gradients(api, mode, device):
+def test_modes_without_gradients(way, mode, device):
     x, table, ids = make_inputs(device)
     with mode():
-        outputs = every_output(api, x.requires_grad_(), table.clone(), ids.clone())
+        outputs = every_output(way)(x.requires_grad_(), table.clone(), ids.clone())
     assert not any(output.requires_grad for output in outputs)
-    assert_close(outputs, every_output(Dense, x, table, ids))
+    assert_close(outputs, every_output(way, dense=True)(x, table, ids))
 
 
-@every_api
-def test_a_dispatch_mode_sees_the_kernels_and_changes_nothing(api, device):
+@every_way
+def test_a_dispatch_mode_sees_the_kernels_and_changes_nothing(way, device):
     seen = set()
 
     class Recorder(torch.utils._python_dispatch.TorchDispatchMode):
@@ -125,15 +132,22 @@ def test_a_dispatch_mode_sees_the_kernels_and_changes_nothing(api, device):
             return op(*args, **(kwargs or {}))
 
     with Recorder():
-        check_program(partial(every_output, api), *make_inputs(device))
+        check_program(every_output(way), way, *make_inputs(device))
+    assert any(op.namespace == "baracuda" for op in seen)
+    with Recorder():
+        x = torch.ones(3, device=device, requires_grad=True)
+        add_ones(APIS[way], APIS[way].msort(x)[0])
+        APIS[way].msort(x)[0].sum().backward()
     assert {ops.msort.default, ops.msort_backward.default, ops._index_add_.default} <= seen
 
 
-@every_api
-def test_meta_tensors_give_shapes(api):
+@every_way
+def test_meta_tensors_give_shapes(way):
     inputs = make_inputs("cpu")
-    outputs = every_output(api, *(tensor.to("meta") for tensor in inputs))
-    assert [out.shape for out in outputs] == [out.shape for out in every_output(Dense, *inputs)]
+    outputs = every_output(way)(*(tensor.to("meta") for tensor in inputs))
+    assert [out.shape for out in outputs] == [
+        out.shape for out in every_output(way, dense=True)(*inputs)
+    ]
 
 
 @every_api
@@ -267,6 +281,23 @@ def test_product_has_two_exact_derivatives_at_zeros(device):
         return torch.func.grad(loss)(x), torch.func.hessian(loss)(x)
 
     assert_close(derivatives(segment_prod), derivatives(Dense.segment_prod))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_product_has_the_right_gradient_where_it_overflows(dtype, device):
+    big = torch.finfo(dtype).max ** 0.75
+    factors = [
+        [0, 1, big, big],
+        [big, -big],
+        [1 / big, 1 / big],
+        [0, 0, big, big],
+        [big, torch.nan],
+    ]
+    expected = [[torch.inf, 0, 0, 0], [-big, big], [1 / big, 1 / big], [0, 0, 0, 0], [0, 0]]
+    x = torch.tensor([*chain(*factors)], dtype=dtype, device=device, requires_grad=True)
+    ids = torch.tensor([k for k, row in enumerate(factors) for _ in row], device=device)
+    segment_prod(x, ids, 4, 0).sum().backward()
+    assert_close(x.grad, x.new_tensor([*chain(*expected)]), rtol=1e-6, atol=0)
 
 
 @pytest.mark.parametrize("asked", [None, False, True])

@@ -1,17 +1,19 @@
-"""``opcheck``, ``torch.compile`` and ``torch.export``."""
+"""``torch.compile`` and ``torch.export``."""
 
 import io
 import warnings
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
-from support.mode_cases import (
+from support.modes import (
     APIS,
     Dense,
     check_program,
     every_api,
     every_output,
+    every_way,
     loss_of,
     make_inputs,
     ops,
@@ -50,77 +52,76 @@ def saved_and_loaded(program):
     return torch.export.load(file)
 
 
-OPCHECK_ARGUMENTS = {
-    "msort": lambda x, t, i: (x.T, 0, True),
-    "msort_backward": lambda x, t, i: (x, x.argsort()),
-    "index_add": lambda x, t, i: (t, 0, i, x),
-    "index_add_": lambda x, t, i: (t * 1, 0, i, x),
-    "index_select": lambda x, t, i: (t.T, 1, i),
-    "segment_sum": lambda x, t, i: (x, i, 5),
-    "segment_mean": lambda x, t, i: (x, i, 5),
-    "unsorted_segment_mean": lambda x, t, i: (x, i, 5),
-    "segment_mean_backward": lambda x, t, i: (t, i),
-    "segment_max": lambda x, t, i: (x, i, 5),
-    "segment_min": lambda x, t, i: (x, i, 5),
-    "segment_softmax": lambda x, t, i: (x, i, 5),
-    "trace": lambda x, t, i: (x,),
-    "fill_": lambda x, t, i: (x * 1, 2.5),
-    "full": lambda x, t, i: ((2, 3), 7),
-    "_index_add": lambda x, t, i: (t.T, 1, i, x.T, None, 0.5, None, True),
-    "_index_add_": lambda x, t, i: (t * 1, 0, i, x, None, 0.0, 2, True),
-    "_index_select": lambda x, t, i: (t[0, 0], 0, i[5:6], None, True),
-    "_segment_sum": lambda x, t, i: (x.T, i, 5, 1, ops._group(i, 5, False), True),
-    "_segment_softmax": lambda x, t, i: (x.T, i, 5, 1, None, True),
-    "_segment_prod": lambda x, t, i: (x, i, 5, 0, None, True),
-    "_segment_max": lambda x, t, i: (x.T, i, 5, 1, None, 9),
-    "_take_along": lambda x, t, i: (x, x.argsort(0)[:4], 0),
-    "_put_along": lambda x, t, i: (x[:4], x.argsort(0)[:4], 0, 9),
-    "_trace_backward": lambda x, t, i: (x, 2, 4),
-    "_fill_": lambda x, t, i: (x * 1, 0.0, 3),
-    "_group": lambda x, t, i: (i, 5, True),
-    "_ids_from_offsets": lambda x, t, i: (i[5:6].repeat(3), 9),
-}
-
-
-@pytest.mark.parametrize("name", OPCHECK_ARGUMENTS)
-@pytest.mark.filterwarnings("ignore:The .grad attribute of a Tensor")
-def test_opcheck(name, device):
-    x, table, ids = make_inputs(device)
-    arguments = OPCHECK_ARGUMENTS[name](x.requires_grad_(), table.requires_grad_(), ids)
-    results = torch.library.opcheck(getattr(ops, name).default, arguments)
-    assert set(results.values()) == {"SUCCESS"}
-
-
-@every_api
-def test_dynamic_sizes_compile_once(api, device):
+@every_way
+def test_dynamic_sizes_compile_once(way, device):
     counter = CompileCounterWithBackend("aot_eager")
-    program = compiled(partial(every_output, api), counter, dynamic=True)
+    program = compiled(every_output(way), counter, dynamic=True)
     for rows, width, segments in [(9, 3, 5), (14, 4, 7), (300, 6, 40)]:
-        check_program(program, *make_inputs(device, rows, width, segments))
+        check_program(program, way, *make_inputs(device, rows, width, segments))
     assert counter.frame_count == 1
 
 
+@pytest.mark.inductor
+@pytest.mark.every_pytorch
 def test_inductor(device):
-    check_program(compiled(partial(every_output, bt), "inductor"), *make_inputs(device))
+    """One program for all operators, since most of Inductor's time goes into starting a graph."""
+    check_program(compiled(every_output(), "inductor"), None, *make_inputs(device))
 
 
-@every_api
-@pytest.mark.parametrize("view", [False, True])
-def test_in_place_on_graph_inputs(api, view, device):
-    def write(api, dst, x, ids):
-        api.index_add_(dst[:, ::2] if view else dst, 0, ids, x[:, ::2] if view else x, alpha=2)
-        api.fill_(x[1] if view else x, 4)
+@pytest.mark.parametrize(
+    ("way", "backend"),
+    [
+        pytest.param("function", "inductor", marks=pytest.mark.inductor),
+        ("op", "aot_eager"),
+        ("prepared", "aot_eager"),
+    ],
+)
+def test_in_place_on_graph_inputs(way, backend, device):
+    def write(api, ids, dst, x, other_dst, other_x):
+        api.index_add_(dst, 0, ids, x, alpha=2)
+        api.fill_(x, 4)
+        api.index_add_(other_dst[:, ::2], 0, ids, other_x[:, ::2], alpha=2)
+        api.fill_(other_x[1], 4)
 
     def program(write, x, table, ids):
-        dst, src = table * 2, x * 3
-        write(dst, src, ids)
-        return [dst, src]
+        written = [table * 2, x * 3, table * 4, x * 5]
+        write(ids, *written)
+        return written
 
     inputs = make_inputs(device)
     expected = outputs_and_gradients(partial(program, partial(write, Dense)), *inputs)
-    backend = "inductor" if api is bt else "aot_eager"
-    write_compiled = compiled(lambda *args: write(api, *args), backend)
+    write_compiled = compiled(lambda *args: write(APIS[way], *args), backend)
     assert_close(outputs_and_gradients(partial(program, write_compiled), *inputs), expected)
+
+
+def with_numpy_scalars(f):
+    def convert(value):
+        kind = {bool: np.bool_, int: np.int64, float: np.float64}.get(type(value))
+        return kind(value) if kind else value
+
+    return lambda *args, **options: f(
+        *map(convert, args), **{name: convert(value) for name, value in options.items()}
+    )
+
+
+@pytest.mark.parametrize("way", [None, "prepared"])
+def test_numpy_scalars_stand_for_numbers(way, device):
+    program, inputs = every_output(way, wrap=with_numpy_scalars), make_inputs(device)
+    check_program(program, way, *inputs)
+    with torch._dynamo.config.patch(only_allow_pt2_compliant_ops=True):
+        check_program(compiled(program, "eager"), way, *inputs)
+
+
+@pytest.mark.parametrize("alpha", [np.float32(0.5), np.float64(0.5), np.int32(2)], ids=repr)
+def test_numpy_scalars_from_outside_compiled_code(alpha, device):
+    def program(api, x, table, ids, dim, alpha):
+        return api.index_add(table, dim, ids, x, alpha=alpha) + api.full(
+            (np.int64(3),), 1 / np.sqrt(4), dtype=x.dtype, device=x.device
+        )
+
+    inputs = make_inputs(device)
+    actual = torch.compile(program, backend="aot_eager")(bt, *inputs, np.int64(0), alpha)
+    assert_close(actual, program(Dense, *inputs, 0, alpha.item()))
 
 
 @pytest.mark.parametrize("backend", ["eager", "aot_eager"])
@@ -274,23 +275,21 @@ def test_segments_are_an_export_input(strict, device):
 
 
 @pytest.mark.parametrize(
-    ("api", "strict"), [("function", False), ("function", True), ("op", False), ("segments", False)]
+    ("way", "strict"), [(None, True), ("function", False), ("op", False), ("prepared", False)]
 )
-def test_export_saves_loads_and_differentiates(api, strict, device):
-    def program(*inputs):
-        return every_output(APIS[api], *inputs)
-
+def test_export_saves_loads_and_differentiates(way, strict, device):
+    program = every_output(way)
     rows, segments = Dim.DYNAMIC, Dim.DYNAMIC
     sizes = {0: rows}, {0: segments}, {0: rows}
     exported = torch.export.export(
         Module(program), make_inputs(device), dynamic_shapes=sizes, strict=strict
     )
     inputs = make_inputs(device, rows=13, segments=7)
-    check_program(saved_and_loaded(exported).module(), *inputs)
-    if api != "segments":
+    check_program(saved_and_loaded(exported).module(), way, *inputs)
+    if way in ("function", "op"):
         names = {str(node.target) for node in exported.graph.nodes}
         private = {name for name in names if name.startswith("baracuda._")}
-        assert private == {"baracuda._segment_prod.default"}  # It has no public form.
+        assert private <= {"baracuda._segment_prod.default"}  # It has no public form.
 
 
 def test_decomposed_export_differentiates(device):

@@ -6,11 +6,12 @@ import re
 
 import pytest
 import torch
+from support.records import arguments_of
+from support.registry import RECORDS
 
 import baracuda_torch as bt
 
 REDUCTIONS = ["segment_sum", "segment_mean", "segment_max", "segment_min", "segment_softmax"]
-additions = pytest.mark.parametrize("name", ["index_add", "index_add_"])
 
 
 @contextlib.contextmanager
@@ -31,120 +32,44 @@ def ids(zeros):
     return zeros(4, dtype=torch.int64)
 
 
-def test_msort(zeros):
-    for dim in 2, -3:
-        with refused("msort", "dim", dim):
-            bt.msort(zeros(3, 4), dim)
-    with refused("msort", "dim", 1):
-        bt.msort(zeros(), 1)
-    with refused("msort", "dtype", "complex64"):
-        bt.msort(zeros(3, dtype=torch.complex64))
-    with refused("msort", "int32 or int64", "int16"):
-        bt.msort(zeros(3), index_dtype=torch.int16)
+def bad_calls(wanted=lambda bad: True):
+    return pytest.mark.parametrize(
+        ("record", "bad"),
+        [
+            pytest.param(record, bad, id=f"{record.name}-{bad.rule}-{bad.value}")
+            for record in RECORDS
+            for bad in filter(wanted, record.bad_calls)
+        ],
+    )
 
 
-def test_int32_indices_that_cannot_hold_a_position(zeros):
-    length = 2**31 + 1
-    row = zeros(1).expand(length)
-    with refused("msort", "int32", length):
-        bt.msort(row, index_dtype=torch.int32)
-    with refused("msort_backward", "int32", length):
-        bt.msort_backward(row, zeros(1, dtype=torch.int32).expand(length))
+def arguments_on(device, bad):
+    with torch.device(device):
+        return arguments_of(bad.call)
 
 
-def test_msort_backward(zeros, ids):
-    with refused("msort_backward", "shape", "[4]"):
-        bt.msort_backward(zeros(5), ids)
-    with refused("msort_backward", "int32 or int64", "float32"):
-        bt.msort_backward(zeros(4), zeros(4))
-    with refused("msort_backward", "dtype", "int64"):
-        bt.msort_backward(ids, ids)
-    with refused("msort_backward", "dim", 1):
-        bt.msort_backward(zeros(4), ids, 1)
+@bad_calls()
+def test_a_bad_call_is_refused_and_writes_nothing(record, bad, device):
+    args, options = arguments_on(device, bad)
+    before = [(x, x.clone()) for x in args if isinstance(x, torch.Tensor) and x.numel() < 1 << 20]
+    with refused(bad.name or record.name, bad.rule, bad.value):
+        next(iter(record.ways.values()))(*args, **options)
+    for x, copy in before:
+        torch.testing.assert_close(x, copy, rtol=0, atol=0, equal_nan=True)
 
 
-@additions
-def test_index_add(name, zeros, ids):
-    function, dst, src = getattr(bt, name), zeros(3, 2), zeros(4, 2) + 1
-    for rule, value, arguments in [
-        ("dim", 2, (2, ids, src)),
-        ("1-D", "[2, 2]", (0, ids.view(2, 2), src)),
-        ("int32 or int64", "int16", (0, ids.short(), src)),
-        ("int32 or int64", "bool", (0, ids.bool(), src)),
-        ("one id for each", 3, (0, ids[:3], src)),
-        ("shape", "[4, 1]", (0, ids, src[:, :1])),
-        ("shape", "[4, 2, 1]", (0, ids, src[..., None])),
-        ("dtype", "float64", (0, ids, src.double())),
-        ("dtype", "int32", (0, ids, src.int())),
-    ]:
-        with refused(name, rule, value):
-            function(dst, *arguments)
-    assert not dst.any()
+@bad_calls(lambda bad: bad.on_meta)
+def test_a_bad_call_is_refused_alike_on_meta_tensors(record, bad):
+    def error(f, device):
+        args, options = arguments_on(device, bad)
+        with pytest.raises((RuntimeError, TypeError)) as raised:
+            f(*args, **options)
+        # PyTorch words the error for an argument that does not fit the schema.
+        return raised.type, str(raised.value) if str(raised.value).startswith("baracuda.") else None
 
-
-@additions
-def test_index_add_dtypes_and_alpha(name, zeros, ids):
-    function = getattr(bt, name)
-    for dst_dtype, src_dtype in (torch.float16, torch.float32), (torch.float64, torch.float16):
-        with refused(name, "dtype", str(src_dtype).removeprefix("torch.")):
-            function(zeros(3, dtype=dst_dtype), 0, ids, zeros(4, dtype=src_dtype))
-    with refused(name, "dtype", "uint8"):
-        function(zeros(3, dtype=torch.uint8), 0, ids, zeros(4, dtype=torch.uint8))
-    dst = zeros(3, dtype=torch.int32)
-    for alpha in 0.5, 2**31, math.inf, math.nan:
-        with refused(name, "alpha", alpha):
-            function(dst, 0, ids, ids.int() + 1, alpha=alpha)
-    for dtype in torch.float16, torch.float32:
-        with refused(name, "alpha must be one that float32", -1e39):
-            function(zeros(3, dtype=dtype), 0, ids, zeros(4, dtype=dtype), alpha=-1e39)
-    with refused(name, "alpha", "complex"):
-        function(zeros(3), 0, ids, zeros(4), alpha=1j)
-    assert not dst.any()
-
-
-def test_index_select(zeros, ids):
-    with refused("index_select", "dim", -2):
-        bt.index_select(zeros(3), -2, ids)
-    with refused("index_select", "1-D", "[4, 1]"):
-        bt.index_select(zeros(3), 0, ids[:, None])
-    with refused("index_select", "int32 or int64", "float32"):
-        bt.index_select(zeros(3), 0, zeros(4))
-    with refused("index_select", "dtype", "bool"):
-        bt.index_select(zeros(3, dtype=torch.bool), 0, ids)
-
-
-@pytest.mark.parametrize("name", REDUCTIONS)
-def test_segment_reductions(name, zeros, ids):
-    function, data = getattr(bt, name), zeros(4, 2)
-    with refused(name, "dim", 2):
-        function(data, ids, 3, dim=2)
-    with refused(name, "one id for each", 4):
-        function(data, ids, 3, dim=1)
-    with refused(name, "1-D", "[4, 1]"):
-        function(data, ids[:, None], 3)
-    with refused(name, "int32 or int64", "uint8"):
-        function(data, ids.byte(), 3)
-    with refused(name, "int32 or int64", "float32"):
-        function(data, ids.float(), None)
-    with refused(name, "negative", -1):
-        function(data, ids, -1)
-    with refused(name, "dtype", "int8"):
-        function(data.char(), ids, 3)
-
-
-@pytest.mark.parametrize("name", ["segment_mean", "segment_softmax"])
-def test_reductions_that_divide_refuse_integers(name, ids):
-    with refused(name, "dtype", "int64"):
-        getattr(bt, name)(ids, ids, 3)
-
-
-def test_segment_mean_backward(zeros, ids):
-    with refused("segment_mean_backward", "dim", 1):
-        bt.segment_mean_backward(zeros(3), ids, dim=1)
-    with refused("segment_mean_backward", "1-D", "[1, 4]"):
-        bt.segment_mean_backward(zeros(3), ids[None])
-    with refused("segment_mean_backward", "dtype", "int64"):
-        bt.segment_mean_backward(ids, ids)
+    first = next(iter(record.ways.values()))
+    for f in first, record.ways.get("op", first):
+        assert error(f, "meta") == error(f, "cpu")
 
 
 def test_building_segments(zeros, ids):
@@ -190,13 +115,6 @@ def test_check_ids(device):
             bt.check_ids(ids, size)
 
 
-def test_trace(zeros):
-    with refused("trace", "2 dims", "[3]"):
-        bt.trace(zeros(3))
-    with refused("trace", "dtype", "bool"):
-        bt.trace(zeros(3, 3, dtype=torch.bool))
-
-
 @pytest.mark.parametrize(
     ("dtype", "value"),
     [
@@ -231,16 +149,7 @@ def test_a_value_that_the_dtype_cannot_hold(device, zeros, dtype, value):
             bt.full(size, value, dtype=dtype, device=device)
 
 
-def test_fill_and_full(device, zeros):
-    with refused("fill_", "uint8", 300):
-        bt.fill_(zeros(3, dtype=torch.uint8), 300)
-    with refused("fill_", "dtype", "complex64"):
-        bt.fill_(zeros(3, dtype=torch.complex64), 1)
-    with refused("fill_", "value", "complex"):
-        bt.fill_(zeros(3), 2j)
-    for rule, length in ("negative", -1), ("over 2**63", 2**64), ("integer", 2.5):
-        with refused("full", rule, length):
-            bt.full((2, length), 1.0, device=device)
+def test_the_operator_full_refuses_a_negative_size(device):
     with refused("full", "negative", "[2, -1]"):
         torch.ops.baracuda.full((2, -1), 1.0, device=device)
 

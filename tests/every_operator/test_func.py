@@ -1,16 +1,17 @@
 """``torch.func`` transforms and their compositions, by value against dense formulas."""
 
+from functools import partial
 from itertools import pairwise
 
 import pytest
 import torch
-from support.mode_cases import (
-    CASES,
+from support.modes import (
     Dense,
-    check_mode,
+    check_each_way,
     every_api,
-    every_case,
     every_output,
+    every_sample,
+    every_way,
     loss_of,
     make_inputs,
 )
@@ -78,39 +79,39 @@ def make_batch(device, in_dims, size=3):
     return [column[0] if dim is None else torch.stack(column, dim) for column, dim in columns]
 
 
-@every_case
+@every_sample
 @pytest.mark.parametrize("transform", TRANSFORMS.values(), ids=TRANSFORMS)
-def test_derivative_transforms(case, transform, device):
-    def allowing_dense_to_loop(program, *inputs):
-        torch._C._functorch._set_vmap_fallback_enabled(program is not case)
-        return transform(program, *inputs)
+def test_derivative_transforms(sample, transform, device):
+    inputs = make_inputs(device)
+    torch._C._functorch._set_vmap_fallback_enabled(True)  # The dense formula may loop.
+    expected = transform(sample.dense, *inputs)
+    torch._C._functorch._set_vmap_fallback_enabled(False)
+    check_each_way(transform, sample, expected, *inputs)
 
-    check_mode(allowing_dense_to_loop, case, *make_inputs(device))
 
-
-@every_case
+@every_sample
 @pytest.mark.parametrize(
     "in_dims", [(0, 0, 0), (2, 1, None), (None, None, 1), (1, None, None), (None, 2, 0)], ids=str
 )
-def test_vmap_and_vmap_of_grad(case, in_dims, device):
+def test_vmap_and_vmap_of_grad(sample, in_dims, device):
     def with_gradients(program):
         return lambda *inputs: (program(*inputs), func.grad(scalar(program), BOTH)(*inputs))
 
     inputs = make_batch(device, in_dims)
-    expected = by_loop(with_gradients(lambda *args: case(*args, dense=True)), in_dims)(*inputs)
-    assert_close(func.vmap(with_gradients(case), in_dims)(*inputs), expected)
+    expected = by_loop(with_gradients(sample.dense), in_dims)(*inputs)
+    check_each_way(lambda f: func.vmap(with_gradients(f), in_dims)(*inputs), sample, expected)
 
 
-@every_case
-def test_backward_through_nested_vmaps(case, device):
+@every_sample
+def test_backward_through_nested_vmaps(sample, device):
     def run(vmap, program, x, table, ids):
         x, table = x.clone().requires_grad_(), table.clone().requires_grad_()
         output = vmap(vmap(program, (None, None, 0)), (0, 0, None))(x, table, ids)
         return output, torch.autograd.grad(loss_of(output), (x, table), materialize_grads=True)
 
     inputs = make_batch(device, (0, 0, 0), size=2)
-    expected = run(by_loop, lambda *args: case(*args, dense=True), *inputs)
-    assert_close(run(func.vmap, case, *inputs), expected)
+    expected = run(by_loop, sample.dense, *inputs)
+    check_each_way(partial(run, func.vmap), sample, expected, *inputs)
 
 
 @every_api
@@ -137,14 +138,14 @@ def test_linearize(api, device):
 def test_linearize_refuses_a_write_through_a_view(api, device):
     x, table, ids = make_inputs(device)
     with pytest.raises(RuntimeError, match="linearize.*view"):
-        func.linearize(lambda x: CASES["index_add_view"](api, x, table, ids), x)
+        func.linearize(lambda x: api.index_add_((table * 2)[:, :2], 0, ids, x[:, :2]), x)
 
 
-@every_api
-def test_functionalize(api, device):
+@every_way
+def test_functionalize(way, device):
     inputs = make_inputs(device)
-    outputs = func.functionalize(lambda *args: every_output(api, *args))(*inputs)
-    assert_close(outputs, every_output(Dense, *inputs))
+    outputs = func.functionalize(lambda *args: every_output(way)(*args))(*inputs)
+    assert_close(outputs, every_output(way, dense=True)(*inputs))
 
 
 @every_api

@@ -132,10 +132,8 @@ def test_a_damaged_grouping_causes_no_access_out_of_bounds(device, shape, share)
     data, segments = torch.randn(shape, device=device), shape[0] // 3
     for kind in "zipf", "all equal":
         ids = make_ids(kind, shape[0], segments).to(device)
-        state = bt.Segments.from_ids(ids, segments).__getstate__()
-        state["grouping"] = with_junk(state["grouping"], shape[0], share)
-        damaged = bt.Segments.__new__(bt.Segments)
-        damaged.__setstate__(state)
+        grouping = bt.Segments.from_ids(ids, segments)._grouping
+        damaged = bt.Segments(ids, with_junk(grouping, shape[0], share), segments)
         for reduce in REDUCTIONS:
             reduce(data, damaged)
         table = lay_out(data[:segments], "padded")

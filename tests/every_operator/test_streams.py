@@ -1,11 +1,10 @@
 """On the GPU: side streams, CUDA graphs, and no synchronisation with the host."""
 
 from contextlib import contextmanager
-from functools import partial
 
 import pytest
 import torch
-from support.mode_cases import APIS, CASES, Dense, every_output, make_inputs, outputs_and_gradients
+from support.modes import every_output, make_inputs, outputs_and_gradients
 from torch.testing import assert_close
 
 import baracuda_torch as bt
@@ -13,22 +12,19 @@ import baracuda_torch as bt
 # Small inputs; then rows too long for one block to sort, and ids that are grouped by radix.
 every_size = pytest.mark.parametrize("sizes", [(9, 3, 5), (40000, 24, 7)], ids=["small", "large"])
 every_path = pytest.mark.parametrize(
-    ("api", "deterministic"), [("function", False), ("op", True), ("segments", False)]
+    ("way", "deterministic"), [("function", False), ("op", True), ("prepared", False)]
 )
 
 
-def forward_and_backward(api, x, table, ids):
-    """Every operator. The product is left out: over thousands of rows it underflows."""
-
-    def program(*inputs):
-        return [case(api, *inputs) for name, case in CASES.items() if name != "segment_prod"]
-
-    outputs, gradients = outputs_and_gradients(program, x, table, ids)
+def forward_and_backward(way, *inputs, dense=False):
+    outputs, gradients = outputs_and_gradients(every_output(way, dense), *inputs)
     return [output.detach() for output in outputs] + list(gradients)
 
 
-def assert_matches_dense(results, inputs):
-    assert_close(results, forward_and_backward(Dense, *inputs), rtol=1e-6, atol=1e-6)
+def assert_right(results, way, inputs):
+    """Inputs too large for the dense formulas are compared with the CPU's kernels."""
+    expected = forward_and_backward(way, *(x.cpu() for x in inputs), dense=len(inputs[0]) < 100)
+    assert_close(results, expected, rtol=1e-6, atol=1e-6, check_device=False)
 
 
 @contextmanager
@@ -47,59 +43,60 @@ def overwrite(buffers, values):
 
 @every_path
 @every_size
-def test_kernels_wait_their_turn_on_a_side_stream(api, deterministic, sizes, cuda):
+def test_kernels_wait_their_turn_on_a_side_stream(way, deterministic, sizes, cuda):
     buffers, inputs = make_inputs(cuda, *sizes), make_inputs(cuda, *sizes)
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()), determinism(deterministic):
-        forward_and_backward(APIS[api], *buffers)  # Loading a kernel would wait for the sleep.
+        forward_and_backward(way, *buffers)  # Loading a kernel would wait for the sleep.
         torch.cuda._sleep(200_000_000)  # A kernel on any other stream would read the old data.
         overwrite(buffers, inputs)
-        results = forward_and_backward(APIS[api], *buffers)
+        results = forward_and_backward(way, *buffers)
     torch.cuda.synchronize()
-    assert_matches_dense(results, inputs)
+    assert_right(results, way, inputs)
 
 
 @every_path
 @every_size
-def test_a_captured_graph_replays_with_new_data(api, deterministic, sizes, cuda):
+def test_a_captured_graph_replays_with_new_data(way, deterministic, sizes, cuda):
     """A capture also fails on any synchronisation, including one that PyTorch cannot see."""
     buffers, graph = make_inputs(cuda, *sizes), torch.cuda.CUDAGraph()
     with determinism(deterministic):
-        forward_and_backward(APIS[api], *buffers)
+        forward_and_backward(way, *buffers)
         with torch.cuda.graph(graph):
-            results = forward_and_backward(APIS[api], *buffers)
+            results = forward_and_backward(way, *buffers)
     for _ in range(2):
         inputs = make_inputs(cuda, *sizes)
         overwrite(buffers, inputs)
         graph.replay()
-        assert_matches_dense(results, inputs)
+        assert_right(results, way, inputs)
 
 
 @every_path
 @every_size
 @pytest.mark.filterwarnings("ignore:Synchronization debug mode")
-def test_nothing_synchronises_with_the_host(api, deterministic, sizes, cuda):
+def test_nothing_synchronises_with_the_host(way, deterministic, sizes, cuda):
     inputs = make_inputs(cuda, *sizes)
     torch.cuda.set_sync_debug_mode("error")
     try:
         with determinism(deterministic):
-            results = forward_and_backward(APIS[api], *inputs)
+            results = forward_and_backward(way, *inputs)
         bt.Segments.from_offsets(torch.arange(4, device=cuda), 5)
         with pytest.raises(RuntimeError, match="synchronizing"):  # The documented exception.
             bt.segment_sum(inputs[0], inputs[2])
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert_matches_dense(results, inputs)
+    assert_right(results, way, inputs)
 
 
+@pytest.mark.inductor
 def test_reduce_overhead_forward_and_backward(cuda):
     torch.compiler.reset()
     counters = torch._dynamo.utils.counters["inductor"]
     skips = counters["cudagraph_skips"]
-    program = torch.compile(partial(every_output, bt), mode="reduce-overhead", fullgraph=True)
+    program = torch.compile(every_output(), mode="reduce-overhead", fullgraph=True)
     for _ in range(4):  # Warm-up, recording, then replays.
         torch.compiler.cudagraph_mark_step_begin()
         inputs = make_inputs(cuda)
-        expected = outputs_and_gradients(partial(every_output, Dense), *inputs)
+        expected = outputs_and_gradients(every_output(dense=True), *inputs)
         assert_close(outputs_and_gradients(program, *inputs), expected)
     assert counters["cudagraph_skips"] == skips

@@ -52,6 +52,35 @@ def test_a_later_format_is_refused(monkeypatch):
         torch.load(file, weights_only=True)
 
 
+DAMAGE = {
+    "rows swapped": lambda s: {"grouping": s["grouping"].flip(1)},
+    "a row twice": lambda s: {"grouping": s["grouping"][:, [0, 1, 1, 3]]},
+    "a row out of range": lambda s: {"grouping": s["grouping"] + torch.tensor([[0], [4]])},
+    "other ids": lambda s: {"ids": s["ids"].flip(0)},
+    "fewer segments": lambda s: {"num_segments": 2},
+    "cut short": lambda s: {"grouping": s["grouping"][:, 1:]},
+    "floats": lambda s: {"grouping": s["grouping"].float()},
+    "missing": lambda s: {"ids": None},
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
+def test_a_damaged_file_is_refused(damage, device, monkeypatch):
+    file, state = io.BytesIO(), make("cpu").__getstate__()
+    monkeypatch.setattr(bt.Segments, "__getstate__", lambda _: state | damage(state))
+    torch.save(make("cpu"), file)
+    file.seek(0)
+    with pytest.raises(bt.InvalidProblemError, match="baracuda.Segments"):
+        torch.load(file, map_location=device, weights_only=True)
+
+
+def test_pytorchs_old_file_format_loads(device):
+    file = io.BytesIO()
+    torch.save(make(device), file, _use_new_zipfile_serialization=False)
+    file.seek(0)
+    assert_works(torch.load(file, weights_only=True), device)
+
+
 def test_one_built_in_inference_mode_serves_training(device):
     with torch.inference_mode():
         segments = make("cpu").to(device)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support.mode_cases import Dense, make_inputs, outputs_and_gradients
+from support.modes import Dense, make_inputs, outputs_and_gradients
 from torch.testing import assert_close
 
 import baracuda_torch as bt

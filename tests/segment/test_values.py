@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -17,9 +18,12 @@ from support.generators import (
     random_bits,
     small_integers,
 )
+from support.registry import FAMILIES
 from support.segment_problems import name_of, suites_and_dtypes
 
 import baracuda_torch as bt
+
+CASES = FAMILIES["segment"]
 
 over_numbers = pytest.mark.parametrize(("suite", "dtype"), suites_and_dtypes(NUMBERS), ids=name_of)
 over_floats = pytest.mark.parametrize(("suite", "dtype"), suites_and_dtypes(FLOATS), ids=name_of)
@@ -38,14 +42,17 @@ def spread_with_ties(shape, dtype):
     return torch.randint(-120, 120, shape).to(dtype)
 
 
-@over_numbers
-def test_sum(device, suite, dtype):
-    run_suite(checks.check_sum, suite, dtype, device)
-
-
-@over_floats
-def test_mean(device, suite, dtype):
-    run_suite(checks.check_mean, suite, dtype, device)
+@pytest.mark.parametrize(
+    ("record", "suite", "dtype"),
+    [
+        pytest.param(record, suite, dtype, id=f"{record.name}-{suite.__name__}-{dtype}")
+        for record in CASES.RECORDS
+        if record.name in CASES.DTYPES_OF.keys() - {"segment_max", "segment_min"}
+        for suite, dtype in suites_and_dtypes(CASES.DTYPES_OF[record.name])
+    ],
+)
+def test_reductions(device, record, suite, dtype):
+    run_suite(partial(checks.check_record, record), suite, dtype, device)
 
 
 @over_numbers
@@ -56,11 +63,6 @@ def test_prod(device, suite, dtype):
 @over_numbers
 def test_max_and_min(device, suite, dtype):
     run_suite(checks.check_extrema, suite, dtype, device, spread_with_ties)
-
-
-@over_floats
-def test_softmax(device, suite, dtype):
-    run_suite(checks.check_softmax, suite, dtype, device)
 
 
 @over_floats

@@ -8,6 +8,7 @@ import torch
 from support import checks, reference
 from support.compare import assert_rounds_to
 from support.generators import lay_out, make_ids, small_integers
+from support.segment_problems import PATHS
 
 import baracuda_torch as bt
 
@@ -41,24 +42,7 @@ def test_many_short_columns(device, columns, rows, segments):
     assert_rounds_to(spread, reference.index_select(sums, 1, ids))
 
 
-SEGMENT_CASES = [
-    # dtype, shape, dim, segments, ids
-    (F32, (9001,), 0, 5, "runs"),  # several levels of carries; a cache with many copies
-    (F32, (40001,), 0, 70000, "zipf"),  # radix grouping in two passes; a hashed cache
-    (F32, (5000, 3), 0, 300, "some skipped"),
-    (F32, (700, 32), 0, 40, "zipf"),  # ids ranked in one launch; vectors
-    (BF16, (1500, 8), 0, 2000, "some skipped"),
-    (F16, (300, 130), 0, 1, "all equal"),
-    (F64, (4500, 2), 0, 60, "sorted"),
-    (F32, (3, 2049), 1, 17, "uniform"),  # rows that are neighbours in memory
-    (F32, (19, 33), 1, 7, "some skipped"),  # the same, in short columns
-    (BF16, (3, 200, 8), 1, 9, "all skipped"),
-    (torch.int32, (600, 4), 0, 7, "zipf"),
-    (torch.int64, (600, 5), 0, 900, "some skipped"),
-]
-
-
-@pytest.mark.parametrize(("dtype", "shape", "dim", "segments", "kind"), SEGMENT_CASES, ids=str)
+@pytest.mark.parametrize(("dtype", "shape", "dim", "segments", "kind"), PATHS, ids=str)
 def test_segment_family(device, dtype, shape, dim, segments, kind):
     data = small_integers(shape, dtype).to(device)
     ids = make_ids(kind, shape[dim], segments, torch.int32 if segments % 2 else torch.int64)

@@ -55,12 +55,18 @@ def _summing_slack(reduce, data, ids, segments, dim):
     return 8 * accumulator_eps(data.dtype) * magnitude
 
 
-def _check_reduction(name, data, ids, segments, dim, note, **tolerance):
-    expected = getattr(reference, name)(data, ids, segments, dim)
+def _check_reduction(name, data, ids, segments, dim, note, formula=None, **tolerance):
+    expected = (formula or getattr(reference, name))(data, ids, segments, dim)
     for case, grouping, options in _ways(name, data, ids, segments, dim, note):
         out = getattr(bt, name)(data, *grouping, dim=dim, **options)
         _assert_fresh(out, data, case)
         assert_rounds_to(out, expected, case, **tolerance)
+
+
+def check_record(record, data, ids, segments, dim=0, note=""):
+    """For the record of any operator with the arguments and the single result of `segment_sum`."""
+    ulps = record.ulps(data, ids, segments, dim) if callable(record.ulps) else record.ulps
+    _check_reduction(record.name, data, ids, segments, dim, note, record.reference, ulps=ulps)
 
 
 def check_sum(data, ids, segments, dim=0, note="", inexact=False):
@@ -73,10 +79,19 @@ def check_mean(data, ids, segments, dim=0, note="", inexact=False):
     _check_reduction("segment_mean", data, ids, segments, dim, note, ulps=1, slack=slack)
 
 
+def softmax_ulps(data, ids, segments, dim=0):
+    """For each element: a few roundings, those of its exponent, and those of its segment's sum."""
+    if data.element_size() == 2:
+        return 1
+    exponent = -reference.segment_softmax(data, ids, segments, dim).log()
+    lengths = reference.segment_sum(torch.ones(data.shape), ids, segments, dim)
+    # A running sum of n equal terms drifts by up to n / 4 ulps. Kernels add 2048 in a row at most.
+    drift = reference.index_select(lengths, dim, ids).clamp(max=2048) / 4
+    return 4 + exponent.nan_to_num(0, 0, 0) + drift
+
+
 def check_softmax(data, ids, segments, dim=0, note=""):
-    # A running sum of n positive terms may be off by n / 2 ulps of the accumulator, and kernels add
-    # a few thousand in a row. Equal terms, as here, do reach a good part of that bound.
-    ulps = 1 if data.element_size() == 2 else 512
+    ulps = softmax_ulps(data, ids, segments, dim)
     _check_reduction("segment_softmax", data, ids, segments, dim, note, ulps=ulps)
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 
 import baracuda_torch as bt
+from baracuda_torch._core.tracing import plain_number
 from support.generators import (
     ID_KINDS,
     INDEX_DTYPES,
@@ -16,6 +17,7 @@ from support.generators import (
     make_ids,
     small_integers,
 )
+from support.records import Bad
 
 WIDTHS = [1, 2, 3, 4, 7, 8, 16, 31, 32, 33, 64, 130, 1024]
 
@@ -182,3 +184,65 @@ def suites_and_dtypes(dtypes):
 
 def name_of(value):
     return getattr(value, "__name__", str(value))
+
+
+# One problem for each path through the kernels.
+PATHS = [
+    # dtype, shape, dim, segments, ids
+    (torch.float32, (9001,), 0, 5, "runs"),  # several levels of carries; a cache with many copies
+    (torch.float32, (40001,), 0, 70000, "zipf"),  # radix grouping in two passes; a hashed cache
+    (torch.float32, (5000, 3), 0, 300, "some skipped"),
+    (torch.float32, (700, 32), 0, 40, "zipf"),  # ids ranked in one launch; vectors
+    (torch.bfloat16, (1500, 8), 0, 2000, "some skipped"),
+    (torch.float16, (300, 130), 0, 1, "all equal"),
+    (torch.float64, (4500, 2), 0, 60, "sorted"),
+    (torch.float32, (3, 2049), 1, 17, "uniform"),  # rows that are neighbours in memory
+    (torch.float32, (19, 33), 1, 7, "some skipped"),  # the same, in short columns
+    (torch.bfloat16, (3, 200, 8), 1, 9, "all skipped"),
+    (torch.int32, (600, 4), 0, 7, "zipf"),
+    (torch.int64, (600, 5), 0, 900, "some skipped"),
+]
+
+
+def on_each_path(call, dtypes):
+    """A record's problems, from `call(f, rows, table, ids, dim)`."""
+
+    def problem(dtype, shape, dim, segments, kind):
+        case = Case(shape, segments, kind, dim)
+        return lambda f: call(
+            f, case.rows(dtype, "cpu"), case.table(dtype, "cpu"), case.ids("cpu"), dim
+        )
+
+    return {" ".join(map(str, path)): problem(*path) for path in PATHS if path[0] in dtypes}
+
+
+def four_ids():
+    return torch.zeros(4, dtype=torch.int64)
+
+
+def through_segments(function):
+    """`function(data, ids, num_segments, ...)`, with a `Segments` in place of the last two."""
+    return lambda data, ids, size, *args, **options: function(
+        data, bt.Segments.from_ids(ids, size), None, *args, **options
+    )
+
+
+def through_segments_of_table(function):
+    """`function(table, dim, ids, ...)`, with a `Segments` in place of the ids."""
+    return lambda table, dim, ids, *args, **options: function(
+        table, dim, bt.Segments.from_ids(ids, table.shape[plain_number(dim)]), *args, **options
+    )
+
+
+def bad_segment_calls(*args):
+    """What every `f(data, ids, num_segments, *args, dim=)` must refuse."""
+    zeros = torch.zeros
+    return [
+        Bad("dim", 2, lambda f: f(zeros(4, 2), four_ids(), 3, *args, dim=2)),
+        Bad("one id for each", 4, lambda f: f(zeros(4, 2), four_ids(), 3, *args, dim=1)),
+        Bad("1-D", "[4, 1]", lambda f: f(zeros(4, 2), four_ids()[:, None], 3, *args)),
+        Bad("int32 or int64", "uint8", lambda f: f(zeros(4, 2), four_ids().byte(), 3, *args)),
+        Bad("int32 or int64", "float32", lambda f: f(zeros(4, 2), zeros(4), 3, *args)),
+        Bad("negative", -1, lambda f: f(zeros(4, 2), four_ids(), -1, *args)),
+        Bad("dtype", "complex64", lambda f: f(zeros(4, dtype=torch.cfloat), four_ids(), 3, *args)),
+    ]

@@ -1,0 +1,71 @@
+"""A `torch.jit.trace` follows sizes or raises. It never keeps those that it was recorded with."""
+
+import io
+
+import pytest
+import torch
+from support.modes import Dense, every_sample, make_inputs, ops, outputs_and_gradients
+from torch.testing import assert_close
+
+import baracuda_torch as bt
+
+pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:`torch.jit")
+
+
+def traced(program, *inputs):
+    file = io.BytesIO()
+    torch.jit.save(torch.jit.trace(program, inputs, check_trace=False), file)
+    file.seek(0)
+    return torch.jit.load(file)
+
+
+@every_sample
+def test_a_trace_follows_sizes(sample, device):
+    inputs = make_inputs(device, 14, 4, 7)
+    expected = outputs_and_gradients(sample.dense, *inputs)
+    for way, program in sample.programs.items():
+        try:
+            replay = traced(program, *make_inputs(device))
+        except bt.UnsupportedError:
+            assert way == "op"
+        else:
+            assert_close(outputs_and_gradients(replay, *inputs), expected)
+
+
+@pytest.mark.parametrize("rows", [0, 3])
+@pytest.mark.parametrize("group", [lambda ids: ids, bt.Segments.from_ids], ids=["ids", "Segments"])
+def test_a_trace_counts_the_segments_anew(group, rows, device):
+    x, ids = torch.tensor([[8, 16, 32, 64], [0, 1, 1, 3]], device=device)
+    replay = traced(lambda x, ids: bt.segment_sum(x, group(ids)), x[:rows], ids[:rows])
+    assert replay(x, ids).tolist() == [8, 48, 0, 64]
+
+
+def test_a_trace_checks_sizes_against_those_of_a_segments(device):
+    x, table, ids = make_inputs(device)
+    segments = bt.Segments.from_ids(ids, len(table))
+    for program in (
+        lambda table: bt.index_select(table, 0, segments),
+        lambda table: bt.segment_sum(x, segments, table.shape[0]),
+    ):
+        replay = traced(program, table)
+        assert_close(replay(table), program(table))
+        with pytest.raises(torch.jit.Error, match="Segments' .*5.*got 4"):
+            replay(table[1:])
+
+
+def test_torch_ops_take_only_sizes_that_must_be_constants(device):
+    x, _, ids = make_inputs(device)
+    replay = traced(lambda x, ids: ops.segment_sum(x, ids, 5), x[:3], ids[:3])
+    assert_close(replay(x, ids), Dense.segment_sum(x, ids, 5))
+    for size in lambda x, ids: x.size(0), lambda x, ids: ids.max() + 1:
+        with pytest.raises(bt.UnsupportedError, match="segment_sum.*torch.ops"):
+            traced(lambda x, ids, size=size: ops.segment_sum(x, ids, size(x, ids)), x, ids)
+
+
+def test_a_backward_pass_cannot_be_traced():
+    def forces(table, ids):
+        return torch.autograd.grad(bt.index_select(table, 0, ids).sum(), table)[0]
+
+    _, table, ids = make_inputs("cpu")
+    with pytest.raises(bt.UnsupportedError, match="index_select.*forward pass only"):
+        traced(forces, table.requires_grad_(), ids)
