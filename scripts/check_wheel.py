@@ -1,4 +1,4 @@
-"""Checks that a wheel is fit to release: python -m scripts.check_wheel dist/*.whl
+"""Checks that a wheel is fit to release: python scripts/check_wheel.py dist/*.whl
 
 It must hold the GPU code that TORCH_CUDA_ARCH_LIST names, by default that of "all".
 """
@@ -12,6 +12,8 @@ import tempfile
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from build_support import architectures
 

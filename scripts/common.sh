@@ -26,5 +26,5 @@ build_in_place() {
 # Builds the wheel into the given folder and checks it. It shares its objects with build_in_place.
 build_wheel() {
   BARACUDA_CPU_ONLY=0 python -m pip wheel --verbose --no-deps --no-build-isolation --wheel-dir "$1" .
-  python -m scripts.check_wheel "$1"/baracuda_torch-*.whl
+  python scripts/check_wheel.py "$1"/baracuda_torch-*.whl
 }
