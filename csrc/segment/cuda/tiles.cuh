@@ -123,7 +123,7 @@ __global__ __launch_bounds__(kBlockThreads, kWidth > 1 || !kFirst ? 2 : 3) void 
     };
     if constexpr (kFirst && TableWriter::Reducer::kAtomics == Atomics::kAdd) {
       // A batch inside one run is summed by itself, so that a long sum is rounded less often.
-      if (id[kBatch - 1] == current) {
+      if (id[kBatch - 1] == current && current < segments) {
         States batch = row_at(0);
 #pragma unroll
         for (int j = 1; j < kBatch; ++j) batch = combined(batch, row_at(j));
