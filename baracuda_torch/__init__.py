@@ -7,7 +7,10 @@ from . import _old_paths  # noqa: F401
 from ._core.results import ValuesAndIndices
 from ._errors import BaracudaError, InvalidProblemError, UnsupportedError, WorkspaceTooSmallError
 from ._ops import segment_product as _segment_product  # noqa: F401
+from ._ops.aggregate import aggregate, edge_dot
 from ._ops.fill import fill_, full
+from ._ops.graph import Graph
+from ._ops.graph_attention import gatv2_score, graph_attention
 from ._ops.index_add import index_add, index_add_
 from ._ops.segment import (
     index_select,
@@ -45,6 +48,7 @@ __all__ = [
     "BaracudaError",
     "FillDescriptor",
     "FillPlan",
+    "Graph",
     "IndexAddDescriptor",
     "IndexAddPlan",
     "InvalidProblemError",
@@ -66,9 +70,13 @@ __all__ = [
     "UnsupportedError",
     "ValuesAndIndices",
     "WorkspaceTooSmallError",
+    "aggregate",
     "check_ids",
+    "edge_dot",
     "fill_",
     "full",
+    "gatv2_score",
+    "graph_attention",
     "index_add",
     "index_add_",
     "index_select",

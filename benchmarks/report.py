@@ -74,6 +74,16 @@ def sweep_sections(runs: Sequence[Run], _: argparse.Namespace) -> Iterator[Secti
     yield Section("sweep", "benchmarks.sweep", runs, "\n\n".join(parts), figures)
 
 
+def graph_sweep_sections(runs: Sequence[Run], _: argparse.Namespace) -> Iterator[Section]:
+    timed = [run.result for run in runs if not run.result.error]
+    groups = dict.fromkeys(r.group for r in timed)
+    rows = [_summary_row(group, [r.ratio for r in timed if r.group == group]) for group in groups]
+    errors = f"\n\n{len(runs) - len(timed)} races ended in an **error**." * (len(timed) < len(runs))
+    figures = list(charts.sweep_lines(timed, _machine(runs[-1].setting)))
+    text = markdown_table(rows) + errors
+    yield Section("graph-sweep", "benchmarks.sweep_graph", runs, text, figures)
+
+
 def _operator(group: str) -> str:
     return (charts.OPERATOR_NAMES | UNCHARTED_NAMES)[group]
 
@@ -120,6 +130,7 @@ def training_sections(runs: Sequence[Run], _: argparse.Namespace) -> Iterator[Se
 SECTIONS_OF_COMMAND = {
     "benchmarks": family_sections,
     "benchmarks.sweep": sweep_sections,
+    "benchmarks.sweep_graph": graph_sweep_sections,
     "benchmarks.training": training_sections,
 }
 

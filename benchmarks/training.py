@@ -25,25 +25,30 @@ POINTS, FEATURES, DIRECTIONS = 2**17, 64, 256
 TOLERANCE = 1e-3  # of each result's norm, against the plain model in float64
 
 
-def plain_mean(h: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
-    return peers.scatter_mean(h.index_select(0, sources), targets, len(h))
+def plain_mean(sources: Tensor, targets: Tensor, nodes: int) -> Loss:
+    return lambda h: peers.scatter_mean(h.index_select(0, sources), targets, nodes)
 
 
-def our_mean(h: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
-    return bt.segment_mean(bt.index_select(h, 0, sources), targets, len(h))
+def our_mean(sources: Tensor, targets: Tensor, nodes: int) -> Loss:
+    return grouped_mean(bt.Graph.from_edges((sources, targets), nodes), nodes)
 
 
-def grouped_mean(h: Tensor, sources: bt.Segments, targets: bt.Segments) -> Tensor:
-    return bt.segment_mean(bt.index_select(h, 0, sources), targets)
+def grouped_mean(graph: bt.Graph, nodes: int) -> Loss:
+    return lambda h: bt.aggregate(h, graph, reduce="mean")
 
 
 def graph_loss(
-    mean: Loss, weights: Sequence[Tensor], h: Tensor, labels: Tensor, *edges: Any
+    make_mean: Callable[..., Loss],
+    weights: Sequence[Tensor],
+    h: Tensor,
+    labels: Tensor,
+    *edges: Any,
 ) -> Tensor:
     """GraphSAGE: each layer maps a node's features and the mean of its neighbours'."""
+    mean = make_mean(*edges, len(h))
     for layer, (own, neighbours) in enumerate(weights):
         h = h.relu() if layer else h
-        h = h @ own + mean(h, *edges) @ neighbours
+        h = h @ own + mean(h) @ neighbours
     return cross_entropy(h, labels)
 
 
@@ -82,7 +87,7 @@ class Model:
         weights, inputs = self.tensors
         if grouped:
             h, labels, *edges = inputs
-            inputs = [h, labels, *(bt.Segments.from_ids(ids, len(h)) for ids in edges)]
+            inputs = [h, labels, bt.Graph.from_edges(edges, len(h)).for_training()]
         loss = partial(peers.call_compiled, self.loss) if compiled else self.loss
         ours = partial(step, loss, operator, weights, *inputs)
         return Race(self.name, ours, self._check, self._peers, weigh=True, compiled=compiled)
@@ -142,7 +147,7 @@ def entries(options: argparse.Namespace) -> Iterator[Entry]:
     )
     for row, model, operator, grouped in (
         ("graph", graph, our_mean, False),
-        ("graph-segments", graph, grouped_mean, True),
+        ("graph-reused", graph, grouped_mean, True),
         ("wasserstein", clouds, our_sort, False),
     ):
         yield Entry("eager", row, partial(model.race, operator, False, grouped))

@@ -1,14 +1,13 @@
 """Trains a graph network on handwritten digits, of which only a fifth are labelled.
 
 The 1797 images are the UCI optical digits (E. Alpaydin and C. Kaynak) that ship with scikit-learn.
-Each is a node, joined to the images nearest to it. The layers aggregate with segment_mean and
-index_add, and the loss is Lovász-softmax, so the backward pass runs through msort too.
+Each is a node, joined to the images nearest to it. The layers pass messages with aggregate, and
+the loss is Lovász-softmax, so the backward pass runs through msort too.
 """
 
 import argparse
 import hashlib
 import os
-from typing import NamedTuple
 
 import torch
 from sklearn.datasets import load_digits
@@ -21,21 +20,17 @@ HIDDEN = 64
 CLASSES = 10
 
 
-class Graph(NamedTuple):
-    """Edge e carries a message from node sources[e] to node targets[e]."""
+def nearest_neighbour_graph(images: Tensor) -> tuple[bt.Graph, Tensor]:
+    """Joins each image to its nearest ones, in both directions, so that the degrees differ.
 
-    sources: Tensor
-    targets: Tensor
-    closeness: Tensor  # [edges, 1]; a node's nearest neighbours share a weight of 1
-
-
-def nearest_neighbour_graph(images: Tensor) -> Graph:
-    """Joins each image to its nearest ones, in both directions, so that the degrees differ."""
+    Also gives each edge's closeness: a node's nearest neighbours share a weight of 1.
+    """
     distances = torch.cdist(images, images).fill_diagonal_(torch.inf)
     distances, nearest = (t[:, :NEIGHBOURS] for t in bt.msort(distances))
     nodes = torch.arange(len(images), device=images.device).repeat_interleave(NEIGHBOURS)
-    nearest, closeness = nearest.flatten(), (-distances).softmax(1).reshape(-1, 1)
-    return Graph(torch.cat([nearest, nodes]), torch.cat([nodes, nearest]), closeness.repeat(2, 1))
+    nearest, closeness = nearest.flatten(), (-distances).softmax(1).flatten()
+    edges = torch.cat([nearest, nodes]), torch.cat([nodes, nearest])
+    return bt.Graph.from_edges(edges, len(images)).for_training(), closeness.repeat(2)
 
 
 class GraphNetwork(nn.Module):
@@ -44,12 +39,11 @@ class GraphNetwork(nn.Module):
         self.embed = nn.Linear(features, HIDDEN)
         self.classify = nn.Linear(HIDDEN, CLASSES)
 
-    def forward(self, x: Tensor, graph: Graph) -> Tensor:
-        sources, targets, closeness = graph
+    def forward(self, x: Tensor, graph: bt.Graph, closeness: Tensor) -> Tensor:
         h = self.embed(x)
-        h = (h + bt.segment_mean(bt.index_select(h, 0, sources), targets, len(h))).relu()
+        h = (h + bt.aggregate(h, graph, reduce="mean")).relu()
         for _ in range(2):
-            h = bt.index_add(h, 0, targets, closeness * bt.index_select(h, 0, sources)) / 3
+            h = (h + bt.aggregate(h, graph, closeness)) / 3
         return self.classify(h)
 
 
@@ -96,17 +90,15 @@ def main() -> None:
     labels = torch.tensor(digits, device=device)
     labelled, held_out = torch.randperm(len(images)).to(device).tensor_split([len(images) // 5])
     member = nn.functional.one_hot(labels[labelled], CLASSES).T.contiguous().float()
-    graph = nearest_neighbour_graph(images)
+    graph, closeness = nearest_neighbour_graph(images)
     images = images - images.mean(0)
-    print(
-        f"{len(images)} digits, {len(labelled)} labelled, {len(graph.sources)} edges, on {device}"
-    )
+    print(f"{len(images)} digits, {len(labelled)} labelled, {graph.num_edges} edges, on {device}")
 
     model = GraphNetwork(images.shape[1]).to(device)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=1e-4)
 
     def compute_loss() -> Tensor:
-        logits = bt.index_select(model(images, graph), 0, labelled)
+        logits = bt.index_select(model(images, graph, closeness), 0, labelled)
         return lovasz_softmax(logits, member)
 
     if options.compile:
@@ -121,7 +113,7 @@ def main() -> None:
             print(f"step {step:4d}  loss {loss.item():.4f}", flush=True)
 
     with torch.no_grad():
-        correct = model(images, graph).argmax(1) == labels
+        correct = model(images, graph, closeness).argmax(1) == labels
     print(f"weights digest: {digest(model)}")
     print(f"test accuracy: {correct[held_out].float().mean().item():.3f}")
 

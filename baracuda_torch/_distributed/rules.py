@@ -25,6 +25,13 @@ from .._core.shapes import (
     wrap_dim,
 )
 from .._errors import invalid
+from .graph_rules import (  # noqa: F401
+    edges_copied,
+    edges_grouped,
+    for_each_edge,
+    on_all_edges,
+    summed_over_edges,
+)
 from .placements import (
     RowSplit,
     local_piece,

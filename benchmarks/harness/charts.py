@@ -24,6 +24,8 @@ OPERATOR_NAMES = {
     "mean-bw": "segment_mean_backward",
     "max": "segment_max",
     "softmax": "segment_softmax",
+    "aggregate": "aggregate",
+    "edge-dot": "edge_dot",
 }
 # series: title, label of the x axis
 SERIES = {
@@ -35,6 +37,9 @@ SERIES = {
     "ids": ("Segment operators, by distribution of ids", "row width"),
     "last": ("Ids along the last dim", "ids"),
     "sparse": ("Few rows and a large table", "rows"),
+    "graph-width": ("Graphs, by row width", "row width"),
+    "graph-degree": ("Graphs, by edges for each node", "mean degree"),
+    "graph-skew": ("Graphs, by skew", "exponent of the power law"),
 }
 COLOURS = colormaps["tab10"].colors
 

@@ -1,0 +1,88 @@
+// What a Graph is made with: its own copy of the edges, and their adjacency in one direction.
+#include "graph/graph_call.h"
+#include "grouping/kernels.h"
+
+namespace baracuda {
+namespace {
+
+constexpr const char* kOp = "Graph";
+
+// Code 0 follows the process's setting.
+IdRule rule_of(int64_t code) {
+  if (!in_range(code, 3)) fail(kOp, "an id rule must be 0, 1 or 2, got ", code);
+  return code == 0 ? id_rule() : static_cast<IdRule>(code);
+}
+
+void require_room(const GraphSize& size, bool wide) {
+  require_graph_size(kOp, "num_sources", size.sources);
+  require_graph_size(kOp, "num_targets", size.targets);
+  const int64_t largest = std::max({size.sources, size.targets, size.edges});
+  if (!wide && needs_wide_positions(largest)) {
+    fail(kOp, "int32 holds fewer than 2^31 - 1 nodes and edges, got ", largest);
+  }
+}
+
+std::tuple<Tensor, Tensor> valid_edges(Tensor source_ids, Tensor target_ids, int64_t num_sources,
+                                       int64_t num_targets, bool wide, int64_t source_rule,
+                                       int64_t target_rule) {
+  const Call call(kOp, source_ids);
+  Operand sources = call.id_list("sources", source_ids),
+          targets = call.id_list("targets", target_ids);
+  require_edge_pairs(kOp, sources, targets);
+  const GraphSize size{num_sources, num_targets, sources.numel};
+  require_room(size, wide);
+  const DType dtype = wide ? DType::kInt64 : DType::kInt32;
+  const Operand out_sources = call.allocate({size.edges}, dtype);
+  const Operand out_targets = call.allocate({size.edges}, dtype);
+  const EdgeArgs args{call.ids_under(rule_of(source_rule), sources, num_sources),
+                      call.ids_under(rule_of(target_rule), targets, num_targets),
+                      out_sources.mutable_indices(), out_targets.mutable_indices()};
+  if (!call.stream.target.cuda) {
+    cpu::copy_edges(size, args);
+  } else if constexpr (kHasCuda) {
+    gpu::copy_edges(call.stream, size, args);
+  }
+  return {out_sources.tensor, out_targets.tensor};
+}
+
+Tensor adjacency(Tensor source_ids, Tensor target_ids, int64_t num_targets) {
+  const Call call(kOp, source_ids);
+  const Operand sources = call.contiguous(call.id_list("sources", source_ids));
+  const Operand targets = call.contiguous(call.id_list("targets", target_ids));
+  call.require_same_dtype(sources, targets);
+  require_edge_pairs(kOp, sources, targets);
+  const GraphSize size{0, num_targets, sources.numel};
+  const bool wide = sources.dtype == DType::kInt64;
+  require_room(size, wide);
+  const Operand flat = call.allocate({Adjacency::size(size.edges, num_targets)}, sources.dtype);
+  const MutableAdjacency out(flat.mutable_indices(), size.edges, num_targets);
+  const Scratch scratch =
+      call.allocate_workspace(group_workspace(size.edges, num_targets, wide, call.stream.target));
+  group(call.stream, {targets.indices()}, size.edges, num_targets, {out.targets, out.edges},
+        scratch.data());
+  find_offsets(call.stream, {out.targets.data, wide}, size.edges, num_targets, out.offsets);
+  if (!call.stream.target.cuda) {
+    cpu::complete_adjacency(size, sources.indices(), out);
+  } else if constexpr (kHasCuda) {
+    gpu::complete_adjacency(call.stream, size, sources.indices(), out);
+  }
+  return flat.tensor;
+}
+
+void add_kernels(Library& m) {
+  m.impl("_valid_edges", TORCH_BOX(&valid_edges));
+  m.impl("_adjacency", TORCH_BOX(&adjacency));
+}
+
+}  // namespace
+
+STABLE_TORCH_LIBRARY_FRAGMENT(baracuda, m) {
+  m.def(
+      "_valid_edges(Tensor sources, Tensor targets, SymInt num_sources, SymInt num_targets, "
+      "bool wide, int source_rule=0, int target_rule=0) -> (Tensor, Tensor)");
+  m.def("_adjacency(Tensor sources, Tensor targets, SymInt num_targets) -> Tensor");
+}
+
+BARACUDA_KERNELS(add_kernels)
+
+}  // namespace baracuda

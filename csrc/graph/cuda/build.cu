@@ -1,0 +1,59 @@
+// The steps of building a graph that come before and after the grouping of its targets.
+#include "graph/kernels.h"
+#include "graph/tuning.h"
+#include "primitives/cuda/scan.cuh"
+
+namespace baracuda::gpu {
+namespace {
+
+__global__ void copy_ends(GraphSize size, EdgeArgs args) {
+  await_earlier_kernels();
+  if (const int64_t edge = global_thread(); edge < size.edges) args.copy(edge, size);
+}
+
+constexpr int kWindow = GraphTuning::kWindowTargets, kWindowWarps = kWindow / 32;
+
+// A block sorts a window of targets by length class, stably. Also clears the flag.
+__global__ __launch_bounds__(kWindow) void order_visits(int64_t targets, MutableAdjacency out) {
+  await_earlier_kernels();
+  __shared__ int starts[kWindow], totals[kWindowWarps];  // [class][warp]
+  static_assert((kLengthClasses + 1) * kWindowWarps <= kWindow);
+  const int64_t target = global_thread();
+  if (target == 0) out.reordered.set(0, 0);
+  const int length = target < targets ? length_class(out.offsets[target + 1] - out.offsets[target])
+                                      : kLengthClasses;
+  const int bin = length * kWindowWarps + threadIdx.x / 32;
+  const unsigned peers = __match_any_sync(kWholeWarp, length);
+  const int rank = __popc(peers & ((1u << threadIdx.x % 32) - 1));
+  starts[threadIdx.x] = 0;
+  __syncthreads();
+  if (rank == 0) starts[bin] = __popc(peers);
+  __syncthreads();
+  starts[threadIdx.x] = exclusive_sum(starts[threadIdx.x], totals);
+  __syncthreads();
+  if (target < targets) out.visits.set(target - threadIdx.x + starts[bin] + rank, target);
+}
+
+__global__ void place_sources(int64_t edges, Indices sources, MutableAdjacency out) {
+  await_earlier_kernels();
+  const int64_t place = global_thread(), edge = place < edges ? out.edges[place] : place;
+  if (place < edges) out.sources.set(place, sources[edge]);
+  // Stores to one address would queue up, so a block makes one, and only while it is news.
+  if (__syncthreads_or(edge != place) && threadIdx.x == 0 && !out.reordered[0]) {
+    out.reordered.set(0, 1);
+  }
+}
+
+}  // namespace
+
+void copy_edges(const Stream& stream, const GraphSize& size, const EdgeArgs& args) {
+  launch_threads(stream, copy_ends, size.edges, size, args);
+}
+
+void complete_adjacency(const Stream& stream, const GraphSize& size, Indices sources,
+                        const MutableAdjacency& out) {
+  launch(stream, order_visits, size.targets / kWindow + 1, kWindow, 0, size.targets, out);
+  launch_threads(stream, place_sources, size.edges, size.edges, sources, out);
+}
+
+}  // namespace baracuda::gpu

@@ -1,0 +1,96 @@
+"""Each path through the graph kernels, forward and backward. The sanitizers run these."""
+
+import pytest
+import torch
+from support.generators import FLOATS, HALVES
+from support.graphs import Problem, edges_of_degrees
+
+import baracuda_torch as bt
+
+# Either side of a batch of 8 edges, and of one and two items of 128.
+DEGREES = [0, 1, 7, 8, 9, 0, 127, 128, 129, 3, 256, 257, 0]
+# One vector, padded or not; teams of 8, 16 and 32 lanes; several strips; heads within a piece,
+# across pieces, and of whole pieces.
+ROWS = [(), (3,), (8,), (40,), (128,), (300,), (3, 2), (5, 8), (3, 10), (2, 40), (2, 64), (2, 3, 4)]
+
+
+@pytest.fixture(params=[False, True], ids=["ordered", "shuffled"])
+def problem(request, device):
+    return Problem(edges_of_degrees(DEGREES, 21, request.param), 21, len(DEGREES), device)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("reduce", ["sum", "mean", "max", "min"])
+def test_aggregate(problem, reduce, dtype):
+    for row in ROWS if reduce in ("sum", "max") else ROWS[1::4]:
+        for weight_dims in (None, *range(len(row) + 1)):
+            problem.check_aggregate(row, dtype, weight_dims, reduce)
+
+
+@pytest.mark.parametrize("dtype", HALVES, ids=str)
+@pytest.mark.parametrize("reduce", ["sum", "mean", "max"])
+def test_float32_weights_beside_16_bits(problem, reduce, dtype):
+    for row in (3, 10), (2, 64):
+        for weight_dims in range(3):
+            problem.check_aggregate(row, dtype, weight_dims, reduce, torch.float32)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_dots(problem, dtype):
+    for row in [*ROWS, (16,), (8, 1), (3, 1), (11, 4)]:
+        problem.check_dot(row, dtype)
+        problem.check_gatv2(row, dtype)
+
+
+def test_a_dot_too_long_for_one_pass(device):
+    problem = Problem(edges_of_degrees([2, 0, 9], 4), 4, 3, device)
+    problem.check_dot((2, 8300), torch.float32)
+    problem.check_gatv2((8300,), torch.float32)
+
+
+@pytest.mark.parametrize("hub", [128 * 256, 128 * 256 + 1, 128 * 513 + 5])
+def test_a_hub_merged_over_two_levels(device, hub):
+    problem = Problem(edges_of_degrees([5, hub, 0, 300], 50), 50, 4, device)
+    for reduce in "sum", "max":
+        problem.check_aggregate((5,), torch.float32, 0, reduce)
+    problem.check_gatv2((8,), torch.float64)
+
+
+def test_short_targets_taken_in_rounds(device):
+    nodes = 2**19 + 777 if device == "cuda" else 20_000
+    problem = Problem(edges_of_degrees(torch.randint(5, (nodes,)), nodes), nodes, nodes, device)
+    problem.check_aggregate((4,), torch.float32, 0)
+    problem.check_dot((8,), torch.float32)
+
+
+@pytest.mark.parametrize("row", [(72,), (3, 32), (5, 16)], ids=str)
+def test_a_table_swept_in_slabs(device, row):
+    """One 128-byte piece of each row fills about half of L2."""
+    nodes = torch.cuda.get_device_properties().L2_cache_size // 256 if device == "cuda" else 512
+    problem = Problem(edges_of_degrees([4 * nodes // 500 + 1] * 500, nodes), nodes, 500, device)
+    problem.check_aggregate(row, torch.float32, len(row) - 1)
+
+
+def test_int64_groupings(problem):
+    """An exported program with dynamic sizes has them, whatever the size."""
+    ends = [end.to(problem.device) for end in problem.ends]
+    ends = torch.ops.baracuda._valid_edges(*ends, *problem.sizes, True)
+    by_target = torch.ops.baracuda._adjacency(*ends, problem.sizes[1])
+    problem.graph = bt.Graph(*ends, by_target, *problem.sizes)
+    for row in (3,), (2, 8):
+        for reduce in "sum", "max":
+            problem.check_aggregate(row, torch.float32, 1, reduce)
+        problem.check_gatv2(row, torch.float32)
+
+
+@pytest.mark.parametrize("largest", [20, 2000, 2**31 - 1])
+def test_a_grouping_of_nonsense_is_read_within_bounds(problem, largest):
+    graph = problem.graph
+    noise = torch.randint_like(graph._by_target, -3, largest)
+    graph = bt.Graph(graph._sources, graph._targets, noise, *problem.sizes)
+    a, b = (torch.ones(count, 2, 8, device=problem.device) for count in problem.sizes)
+    for weight_dims in range(3):
+        weight = a.new_ones(graph.num_edges, *a.shape[1 : 1 + weight_dims])
+        for reduce in "sum", "max":
+            assert bt.aggregate(a, graph, weight, reduce=reduce).cpu().shape == b.shape
+    assert bt.edge_dot(a, b, graph).cpu().shape == (graph.num_edges, 2)
