@@ -34,7 +34,7 @@ def describe_class(path, cls):
     bases = [base.__name__ for base in cls.__bases__ if base.__name__[0] != "_"]
     yield f"class {path}({', '.join(bases)})"
     members = {name for base in own for name in vars(base)}
-    if "__init__" in members and cls is not bt.Segments:  # Only its two factories are public.
+    if "__init__" in members and cls not in (bt.Segments, bt.Graph):  # Made by factories.
         yield f"{path}.__init__{signature(cls.__init__)}"
     for name in sorted(name for name in members if name[0] != "_"):
         member = getattr(cls, name)
