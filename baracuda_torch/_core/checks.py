@@ -19,6 +19,14 @@ FLOATS = (*HALVES, torch.float32, torch.float64)
 INDICES = (torch.int32, torch.int64)
 NUMBERS = (*FLOATS, *INDICES)
 ALL_DTYPES = (*FLOATS, torch.int8, torch.int16, *INDICES, torch.uint8, torch.bool)
+# What an operator takes if it only moves elements.
+MOVABLE_DTYPES = (
+    *ALL_DTYPES,
+    torch.float8_e4m3fn,
+    torch.float8_e5m2,
+    torch.float8_e4m3fnuz,
+    torch.float8_e5m2fnuz,
+)
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -32,7 +40,9 @@ def check(condition: Any, op: str, rule: str, value: object) -> None:
 
 def check_dtype(op: str, name: str, dtype: torch.dtype, allowed: DTypes) -> None:
     if dtype not in allowed:
-        *first, last = map(dtype_name, allowed)
+        *first, last = map(dtype_name, ALL_DTYPES if allowed is MOVABLE_DTYPES else allowed)
+        if allowed is MOVABLE_DTYPES:
+            first[: len(FLOATS)] = ["a float of 8 to 64 bits"]
         rule = f"the dtype of {name} must be {', '.join(first)} or {last}"
         raise unsupported(op, rule, dtype_name(dtype))
 

@@ -90,8 +90,9 @@ def index_select(
 ) -> Tensor:
     """The rows of ``x`` along ``dim`` that ``index`` names: ``out[i] = x[index[i]]``.
 
-    Takes the dtypes and ids of :func:`index_add`. A negative or too large id reads as zero.
-    ``deterministic`` governs the backward pass, which adds rows.
+    Takes floats (8-bit ones too), signed integers, uint8 or bool, and the ids of :func:`index_add`.
+    A negative or too large id reads as zero. ``deterministic`` governs the backward pass, which
+    adds rows.
 
     Example:
         >>> index_select(torch.tensor([1.0, 2.0]), 0, torch.tensor([1, 1, 7]))
@@ -224,7 +225,7 @@ define(
 
 @fake(_select_op)
 def _select_fake(table: Tensor, dim: int, ids: Tensor, grouping: Any, _: bool) -> Tensor:
-    checks.check_dtype("index_select", "x", table.dtype, NUMBERS)
+    checks.check_dtype("index_select", "x", table.dtype, checks.MOVABLE_DTYPES)
     checks.check_id_list("index_select", "index", ids)
     checks.checked_dim("index_select", "x", table.shape, dim)
     checks.check_grouping("index_select", grouping, ids)

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from .._core import checks
 from .._core.arguments import check_id_dtype, checked_size
+from .._core.batching import sample_shape
 from .._core.native import native_op
 from .._core.register import fake, vmap_rule
 from .._core.shapes import id_count, size_along
@@ -24,7 +25,9 @@ _FORMAT_VERSION = 1
 _INT32_LIMIT = 2**31 - 1
 
 _group = native_op("_group")
-_ids_from_offsets = native_op("_ids_from_offsets")
+_group_offsets = native_op("_group_offsets")
+_offsets = native_op("_offsets")
+_ids_from_offsets = native_op("_ids_from_offsets")  # Saved programs may call it.
 
 
 def check_ids(ids: Tensor, size: int) -> None:
@@ -95,8 +98,10 @@ class Segments:
         check_id_dtype("Segments.from_ids", ids)
         num_rows = id_count("Segments.from_ids", ids.shape)
         num_segments = resolve_num_segments("Segments.from_ids", ids, num_segments)
+        wide = _needs_int64(num_rows, num_segments)
         with _usable_in_training():
-            return _grouped(ids.reshape(num_rows).clone(), num_segments)
+            ids = ids.reshape(num_rows).clone()
+            return Segments(ids, dispatch(_group, ids, num_segments, wide), num_segments)
 
     @staticmethod
     def from_offsets(offsets: Tensor, num_rows: int) -> Segments:
@@ -107,9 +112,11 @@ class Segments:
         """
         check_id_dtype("Segments.from_offsets", offsets, "offsets")
         num_rows = checked_size("Segments.from_offsets", "num_rows", num_rows)
+        num_segments = id_count("Segments.from_offsets", offsets.shape) - 1
+        wide = _needs_int64(num_rows, num_segments)
         with _usable_in_training():
-            ids = dispatch(_ids_from_offsets, offsets, num_rows)
-            return _grouped(ids, id_count("Segments.from_offsets", offsets.shape) - 1)
+            ids, grouping = dispatch(_group_offsets, offsets, num_rows, wide)
+        return Segments(ids, grouping, num_segments)
 
     @property
     def num_segments(self) -> int:
@@ -119,6 +126,26 @@ class Segments:
     def num_rows(self) -> int:
         """How many rows the data must have, skipped ones included."""
         return self._ids.shape[0]
+
+    @property
+    def order(self) -> Tensor:
+        """All rows as int64, by segment and then ascending; the skipped ones come last.
+
+        ``order[offsets[k]:offsets[k + 1]]`` are the rows of segment ``k``. Like ``offsets`` and
+        ``counts`` it is a new tensor on each use, so editing it leaves the segments alone.
+        """
+        return self._grouping[1].to(torch.int64, copy=True)
+
+    @property
+    def offsets(self) -> Tensor:
+        """Where each segment starts in ``order``, and then where the last one ends, as int64."""
+        return dispatch(_offsets, self._grouping, self._num_segments)
+
+    @property
+    def counts(self) -> Tensor:
+        """How many rows each segment has, as int64."""
+        offsets = self.offsets
+        return offsets[1:] - offsets[:-1]
 
     @property
     def device(self) -> torch.device:
@@ -160,6 +187,12 @@ torch.serialization.add_safe_globals([Segments])
 torch.export.register_dataclass(Segments, serialized_type_name="baracuda_torch.Segments")
 
 
+def _sort_keys(ids: Tensor, num_segments: int) -> Tensor:
+    """What a grouping is in the order of: the ids, with ``num_segments`` for the skipped ones."""
+    ids = ids.long()
+    return torch.where((ids >= 0) & (ids < num_segments), ids, num_segments)
+
+
 def _check_loaded(ids: Any, grouping: Any, num_segments: Any) -> None:
     """The kernels trust a grouping, so one from a damaged file would give wrong numbers."""
     check_id_dtype("Segments", ids)
@@ -177,17 +210,11 @@ def _check_loaded(ids: Any, grouping: Any, num_segments: Any) -> None:
 
 def _is_grouping_of(ids: Tensor, grouping: Tensor, num_segments: int) -> bool:
     """Whether ``grouping`` is the stable sort of ``ids``, the skipped ones last."""
-    ids, (sorted_ids, order) = ids.long(), grouping.long()
+    keys, (sorted_ids, order) = _sort_keys(ids, num_segments), grouping.long()
     if ((order < 0) | (order >= len(ids))).any():
         return False
-    keys = torch.where((ids >= 0) & (ids < num_segments), ids, num_segments)
     ascends = torch.where(sorted_ids.diff() == 0, order.diff(), sorted_ids.diff()) > 0
     return torch.equal(keys[order], sorted_ids) and bool(ascends.all())
-
-
-def _grouped(ids: Tensor, num_segments: int) -> Segments:
-    grouping = dispatch(_group, ids, num_segments, _needs_int64(ids.shape[0], num_segments))
-    return Segments(ids, grouping, num_segments)
 
 
 def names_public_op(ids: Tensor | Segments) -> bool:
@@ -234,6 +261,8 @@ def check_table(op: str, table: Tensor, dim: int, segments: Segments) -> None:
 
 
 sharding_rule(_group, "replicated")
+sharding_rule(_group_offsets, "replicated")
+sharding_rule(_offsets, "replicated")
 sharding_rule(_ids_from_offsets, "replicated")
 
 
@@ -246,8 +275,7 @@ def _group_fake(ids: Tensor, num_segments: int, wide: bool) -> Tensor:
 
 @vmap_rule(_group)
 def _group_vmap(info: Any, in_dims: Any, ids: Tensor, num_segments: int, wide: bool) -> Any:
-    ids = ids.movedim(in_dims[0], 0).long()
-    keys = torch.where((ids >= 0) & (ids < num_segments), ids, num_segments)
+    keys = _sort_keys(ids.movedim(in_dims[0], 0), num_segments)
     grouping = torch.stack(torch.ops.baracuda.msort(keys), 1)
     return grouping.to(torch.int64 if wide else torch.int32), 0
 
@@ -270,3 +298,35 @@ def _ids_from_offsets_vmap(info: Any, in_dims: Any, offsets: Tensor, num_rows: i
     ids = _ids_from_offsets((offsets + starts).flatten(), info.batch_size * num_rows)
     local = ids % period  # Takes -1 to the gap, too.
     return torch.where(local == period - 1, -1, local).reshape(info.batch_size, num_rows), 0
+
+
+@fake(_group_offsets)
+def _group_offsets_fake(offsets: Tensor, num_rows: int, wide: bool) -> tuple[Tensor, Tensor]:
+    ids = _ids_from_offsets_fake(offsets, num_rows)
+    return ids, _group_fake(ids, 0, wide)
+
+
+@vmap_rule(_group_offsets)
+def _group_offsets_vmap(info: Any, in_dims: Any, offsets: Tensor, num_rows: int, wide: bool) -> Any:
+    ids, _ = _ids_from_offsets_vmap(info, in_dims, offsets, num_rows)
+    num_segments = id_count("Segments.from_offsets", sample_shape(offsets, in_dims[0])) - 1
+    return (ids, _group_vmap(info, (0,), ids, num_segments, wide)[0]), (0, 0)
+
+
+@fake(_offsets)
+def _offsets_fake(grouping: Tensor, num_segments: int) -> Tensor:
+    checks.check_dtype("Segments", "grouping", grouping.dtype, checks.INDICES)
+    return grouping.new_empty((num_segments + 1,), dtype=torch.int64)
+
+
+@vmap_rule(_offsets)
+def _offsets_vmap(info: Any, in_dims: Any, grouping: Tensor, num_segments: int) -> Any:
+    # Laid end to end, the samples gain one segment each: their skipped rows.
+    sorted_ids = grouping.movedim(in_dims[0], 0)[:, 0]
+    samples, period = (
+        torch.arange(info.batch_size, device=grouping.device)[:, None],
+        num_segments + 1,
+    )
+    joined = (sorted_ids + samples * period).flatten().expand(2, -1)
+    offsets = _offsets(joined, info.batch_size * period)[:-1].reshape(info.batch_size, period)
+    return offsets - samples * sorted_ids.shape[1], 0

@@ -72,19 +72,9 @@ def test_a_bad_call_is_refused_alike_on_meta_tensors(record, bad):
         assert error(f, "meta") == error(f, "cpu")
 
 
-def test_building_segments(zeros, ids):
-    with refused("Segments", "negative", -2):
-        bt.Segments.from_ids(ids, -2)
-    with refused("Segments", "int32 or int64", "float32"):
-        bt.Segments.from_ids(zeros(4), 2)
-    with refused("Segments", "1-D", "[2, 2]"):
-        bt.Segments.from_ids(ids.view(2, 2), 2)
+def test_segments_of_a_negative_number_of_rows(ids):
     with refused("Segments", "negative", -1):
         bt.Segments.from_offsets(ids, -1)
-    with refused("Segments", "offsets", ""):
-        bt.Segments.from_offsets(ids[:0], 4)
-    with refused("Segments", "1-D", "[2, 2]"):
-        bt.Segments.from_offsets(ids.view(2, 2), 4)
 
 
 def test_segments_of_the_wrong_size(zeros, ids):

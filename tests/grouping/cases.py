@@ -3,7 +3,7 @@
 import torch
 from support import reference
 from support.dense import membership, mix
-from support.generators import small_integers
+from support.generators import make_ids, small_integers
 from support.records import Bad, Record
 from support.segment_problems import (
     four_ids,
@@ -30,7 +30,37 @@ def offsets_problem(rows, segments):
     return problem
 
 
+def members(ids, size):
+    segments = bt.Segments.from_ids(ids, size)
+    return torch.cat([segments.order, segments.offsets, segments.counts])
+
+
+def dense_members(ids, size):
+    keys = torch.where((ids >= 0) & (ids < size), ids, size)
+    offsets = (keys < torch.arange(size + 1, device=ids.device).unsqueeze(1)).sum(1)
+    return torch.cat([keys.argsort(stable=True), offsets, offsets[1:] - offsets[:-1]])
+
+
 RECORDS = [
+    Record(
+        "Segments.from_ids",
+        dense=dense_members,
+        samples={"members": lambda f, x, t, i: f(i, t.shape[0]) * x[0, 0]},
+        reference=dense_members,
+        problems={
+            "ranked": lambda f: f(make_ids("some skipped", 700, 40), 40),
+            "radix": lambda f: f(make_ids("some skipped", 20001, 300, torch.int32), 300),
+            "mostly empty": lambda f: f(make_ids("zipf", 30, 70000), 70000),
+            "no rows": lambda f: f(four_ids()[:0], 3),
+            "no segments": lambda f: f(four_ids(), 0),
+        },
+        bad_calls=[
+            Bad("negative", -2, lambda f: f(four_ids(), -2)),
+            Bad("int32 or int64", "float32", lambda f: f(zeros(4), 2)),
+            Bad("1-D", "[2, 2]", lambda f: f(four_ids().view(2, 2), 2)),
+        ],
+        ways={"prepared": members},
+    ),
     Record(
         "Segments.from_offsets",
         dense=lambda x, offsets: mix(membership(ids_of(offsets, len(x)), len(offsets) - 1), x, 0),
@@ -43,7 +73,10 @@ RECORDS = [
             Bad("int32 or int64", "float32", lambda f: f(zeros(4), zeros(4))),
         ],
         ways={"prepared": sum_between},
-    )
+    ),
 ]
 
-RAW_OPERATORS = ["_checked_group"]  # For routed calls, below autograd.
+RAW_OPERATORS = [
+    "_checked_group",  # For routed calls, below autograd.
+    "_ids_from_offsets",  # For saved programs.
+]

@@ -55,3 +55,22 @@ def test_segments_do_not_see_later_changes_to_the_ids(device):
     grouped = bt.Segments.from_ids(ids, 10)
     ids.zero_()
     assert_rounds_to(bt.segment_sum(data, grouped), expected)
+
+
+def test_members_by_example(device):
+    by_ids = bt.Segments.from_ids(torch.tensor([2, -1, 0, 2, 2], device=device), 3)
+    by_offsets = bt.Segments.from_offsets(torch.tensor([1, 3, 3, 4], device=device), 5)
+    for segments, expected in [
+        (by_ids, [[2, 0, 3, 4, 1], [0, 1, 1, 4], [1, 0, 3]]),
+        (by_offsets, [[1, 2, 3, 0, 4], [0, 2, 2, 3], [2, 0, 1]]),
+    ]:
+        for _ in range(2):  # Editing a member leaves the segments alone.
+            members = segments.order, segments.offsets, segments.counts
+            assert [member.tolist() for member in members] == expected
+            assert {member.zero_().dtype for member in members} == {torch.int64}
+
+
+def test_the_operator_that_saved_programs_expand_offsets_with(device):
+    op, offsets = torch.ops.baracuda._ids_from_offsets, torch.tensor([1, 3, 3, 4], device=device)
+    assert op(offsets, 5).tolist() == [-1, 0, 0, 2, -1]
+    assert set(torch.library.opcheck(op.default, (offsets, 5)).values()) == {"SUCCESS"}

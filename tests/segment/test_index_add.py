@@ -1,4 +1,4 @@
-"""Values of index_add, index_add_ and index_select."""
+"""Values of index_add and index_add_."""
 
 import itertools
 import math
@@ -41,12 +41,6 @@ def test_index_add(device, suite, dtype):
 @pytest.mark.parametrize("dtype", HALVES, ids=str)
 def test_float32_destination_takes_a_16_bit_source(device, suite, dtype):
     run_suite(suite, device, dtype, torch.float32)
-
-
-@over_numbers
-def test_index_select(device, suite, dtype):
-    for case in suite(device, dtype):
-        check_select(case.table(dtype, device, random_bits), case.ids(device), case.dim, case.note)
 
 
 def test_by_example(device):
@@ -144,25 +138,3 @@ def test_workspace_follows_the_source_not_the_destination(device, deterministic)
         preference = bt.PlanPreference(deterministic=deterministic)
         plan = bt.IndexAddPlan.select(descriptor, device=device, preference=preference)
         assert plan.workspace_size < 1 << 20, plan
-
-
-@pytest.mark.parametrize("width", [8, 33, 128, 4096])
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
-def test_gathers_from_a_table_beyond_the_cache(cuda, dtype, width):
-    segments = (80 << 20) // (width * dtype.itemsize)
-    table = torch.randn(segments, width, dtype=dtype, device=cuda)
-    # Every count is a power of two, so that the mean's gradient is exact.
-    counts = torch.tensor([0, 1, 2, 4, 8], device=cuda)[torch.randint(5, (segments,), device=cuda)]
-    counts[7] = 4096
-    index = torch.repeat_interleave(counts)
-    index = index[torch.randperm(len(index), device=cuda)]
-    rows, shares = table[index], table[index] / counts[index, None].to(dtype)
-    skipped = torch.tensor([-1, segments, 2**32], device=cuda)
-    index = torch.cat([skipped, index])
-    for ids in index, bt.Segments.from_ids(index, segments):
-        for name, out, expected in [
-            ("index_select", bt.index_select(table, 0, ids), rows),
-            ("segment_mean_backward", bt.segment_mean_backward(table, ids), shares),
-        ]:
-            assert_same_bits(out[3:], expected, f"{name} with {type(ids).__name__}")
-            assert not out[:3].any(), name

@@ -1,4 +1,4 @@
-"""Values of the segment reductions, the softmax and the mean's backward."""
+"""Values of the segment reductions and of the softmax."""
 
 import itertools
 import math
@@ -7,12 +7,11 @@ from functools import partial
 import pytest
 import torch
 from support import checks, reference
-from support.compare import assert_rounds_to, assert_same_bits
+from support.compare import assert_rounds_to
 from support.generators import (
     FLOATS,
     HALVES,
     NUMBERS,
-    around_thresholds,
     make_ids,
     make_keys,
     random_bits,
@@ -26,7 +25,6 @@ import baracuda_torch as bt
 CASES = FAMILIES["segment"]
 
 over_numbers = pytest.mark.parametrize(("suite", "dtype"), suites_and_dtypes(NUMBERS), ids=name_of)
-over_floats = pytest.mark.parametrize(("suite", "dtype"), suites_and_dtypes(FLOATS), ids=name_of)
 both_modes = pytest.mark.parametrize("deterministic", [False, True])
 
 
@@ -63,13 +61,6 @@ def test_prod(device, suite, dtype):
 @over_numbers
 def test_max_and_min(device, suite, dtype):
     run_suite(checks.check_extrema, suite, dtype, device, spread_with_ties)
-
-
-@over_floats
-def test_mean_backward(device, suite, dtype):
-    for case in suite(device, dtype):
-        grad = case.table(dtype, device, spread_with_ties)
-        checks.check_mean_backward(grad, case.ids(device), case.dim, case.note)
 
 
 def test_by_example(device):
@@ -225,20 +216,6 @@ def test_zero_dim_data_and_ids_are_one_row(device):
     one = torch.tensor(1, device=device)
     assert bt.segment_sum(torch.tensor(5.0, device=device), one, 3).tolist() == [0, 5, 0]
     assert bt.segment_mean(torch.ones(1, 2, device=device), one, 2).tolist() == [[0, 0], [1, 1]]
-
-
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
-def test_mean_backward_on_both_sides_of_each_planner_threshold(device, dtype):
-    def plan_for(segments):
-        descriptor = bt.SegmentMeanBackwardDescriptor(
-            num_inputs=2 * segments, embedding_dim=128, num_segments=segments, dtype=dtype
-        )
-        return bt.SegmentMeanBackwardPlan.select(descriptor, device=device)
-
-    for segments in [50, *around_thresholds(plan_for, 1 << 19)]:
-        grad = torch.randn(segments, 128, dtype=dtype, device=device)
-        ids = torch.randperm(2 * segments, device=device) // 2
-        assert_same_bits(bt.segment_mean_backward(grad, ids), grad[ids] / 2, f"{segments=}")
 
 
 def test_a_transposed_view_of_many_short_rows_sums_to_the_bits_of_its_copy(device):

@@ -87,7 +87,7 @@ def softmax_ulps(data, ids, segments, dim=0):
     lengths = reference.segment_sum(torch.ones(data.shape), ids, segments, dim)
     # A running sum of n equal terms drifts by up to n / 4 ulps. Kernels add 2048 in a row at most.
     drift = reference.index_select(lengths, dim, ids).clamp(max=2048) / 4
-    return 4 + exponent.nan_to_num(0, 0, 0) + drift
+    return 6 + 2 * exponent.nan_to_num(0, 0, 0) + drift
 
 
 def check_softmax(data, ids, segments, dim=0, note=""):

@@ -154,6 +154,7 @@ def thresholds(device, dtype):
             return plan.select(descriptor, device=device, preference=fastest)
 
         found.update(map(problem, around_thresholds(plan_for, largest)))
+    assert len(found) > 1, "the planner chose one variant throughout"
     for shape, segments in sorted(found):
         yield Case(shape, segments, "some skipped")
 
