@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._errors import BaracudaError, invalid, raise_if_out_of_memory
 from .native import TRANSFORM_KEYS, Call, library, native_op, public_name
-from .torch_private import hidden_from_dynamo
+from .torch_private import hidden_from_dynamo, schema_of
 from .tracing import refuse_frozen_sizes
 
 _COMPILES = torch.Tag.pt2_compliant_tag
@@ -55,6 +55,10 @@ def fake(op: Any) -> Callable[[Call], Call]:
 
         torch.library.register_fake(op, checked, lib=library)
         op.tags.append(_COMPILES)  # The stable ABI of PyTorch 2.11 cannot set tags.
+        if "ScalarType" in str(schema_of(op)):
+            # To pin the strides of a call, Inductor fills in its defaults, a dtype as a bare
+            # number, and AOTInductor cannot load that. The kernels take any strides.
+            op.tags.append(torch.Tag.flexible_layout)
         refuse_frozen_sizes(op)
         return kernel
 

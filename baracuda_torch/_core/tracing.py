@@ -60,7 +60,7 @@ def check_same_size(op: str, rule: str, size: Any, expected: Any) -> None:
     """
     if is_traced_size(size) or is_traced_size(expected):
         error = f"RuntimeError({str(invalid(op, rule, '{}'))!r}.format(int(b), int(a)))"
-        check = _scripted(f"def call(a, b):\n  if int(a) != int(b): raise {error}\n  return a")
+        check = _scripted(f"def call(a, b):\n  if int(a) != int(b):\n    raise {error}\n  return a")
         check(*(x if isinstance(x, Tensor) else torch.full((), x) for x in (size, expected)))
     elif size != expected:
         raise invalid(op, rule.format(expected), size)

@@ -17,7 +17,7 @@ from .._core.shapes import Shape
 from .._core.tracing import dispatch
 from .._distributed import sharding_rule
 from .._errors import invalid
-from .segments import Segments, _needs_int64
+from .segments import Segments, needs_int64
 
 _valid_edges = native_op("_valid_edges")
 _adjacency = native_op("_adjacency")
@@ -74,7 +74,7 @@ def group_edges(
 ) -> Edges:
     """Copy the edges and group them by target."""
     count = sources.numel()
-    wide = _needs_int64(count, num_sources) or _needs_int64(count, num_targets)
+    wide = needs_int64(count, num_sources) or needs_int64(count, num_targets)
     ends = dispatch(_valid_edges, sources, targets, num_sources, num_targets, wide, *id_rules)
     by_target = dispatch(_adjacency, *ends, num_targets)
     return Edges(ends[0], ends[1], by_target, None, num_sources, num_targets)

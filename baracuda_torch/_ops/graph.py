@@ -17,7 +17,7 @@ from .._core.torch_private import is_jit_tracing, is_transform_wrapper
 from .._core.tracing import dispatch
 from .._errors import invalid
 from .edges import Edges, adjacency_size, group_edges
-from .segments import Segments, _usable_in_training
+from .segments import Segments, usable_in_training
 
 _FORMAT_VERSION = 1
 _TENSORS = ("sources", "targets", "by_target", "by_source")
@@ -131,7 +131,7 @@ class Graph(_SourceGrouping):
 
     def reverse(self) -> Graph:
         """The same edges in the same order, each with its ends exchanged."""
-        with _usable_in_training():
+        with usable_in_training():
             return _graph_of(self._edges(True).reversed())
 
     def for_training(self) -> Graph:
@@ -145,7 +145,7 @@ class Graph(_SourceGrouping):
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> Graph:
         """The same graph on ``device``, without grouping again."""
         edges = self._edges(False)
-        with _usable_in_training():
+        with usable_in_training():
             moved = (x if x is None else x.to(device, non_blocking=non_blocking) for x in edges[:4])
             return _graph_of(Edges(*moved, *edges[4:]))  # type: ignore[arg-type, call-arg]
 
@@ -217,7 +217,7 @@ def build_graph(
     target_rule: int = 0,
 ) -> Graph:
     """A Graph whose ids follow the process's setting (0), are strict (1), or wrap (2)."""
-    with _usable_in_training():
+    with usable_in_training():
         sizes = num_sources, num_targets
         return _graph_of(group_edges(sources, targets, *sizes, source_rule, target_rule))
 

@@ -27,7 +27,7 @@ _INT32_LIMIT = 2**31 - 1
 _group = native_op("_group")
 _group_offsets = native_op("_group_offsets")
 _offsets = native_op("_offsets")
-_ids_from_offsets = native_op("_ids_from_offsets")  # Saved programs may call it.
+_ids_from_offsets = native_op("_ids_from_offsets")
 
 
 def check_ids(ids: Tensor, size: int) -> None:
@@ -49,7 +49,7 @@ def check_ids(ids: Tensor, size: int) -> None:
         raise invalid("check_ids", f"ids must be in [0, {size})", found)
 
 
-def _needs_int64(num_rows: int, num_segments: int) -> bool:
+def needs_int64(num_rows: int, num_segments: int) -> bool:
     if torch.jit.is_tracing():  # A replay with more rows than int32 can number is refused.
         num_rows, num_segments = operator.index(num_rows), operator.index(num_segments)
     if not torch.compiler.is_compiling():
@@ -62,7 +62,7 @@ def _needs_int64(num_rows: int, num_segments: int) -> bool:
     return symbolic_shapes.guard_or_true(too_large)
 
 
-def _usable_in_training() -> AbstractContextManager[Any]:
+def usable_in_training() -> AbstractContextManager[Any]:
     """Backward cannot save tensors made in inference mode, as by a validation pass's cache."""
     if torch.compiler.is_compiling() or not torch.is_inference_mode_enabled():
         return nullcontext()
@@ -98,8 +98,8 @@ class Segments:
         check_id_dtype("Segments.from_ids", ids)
         num_rows = id_count("Segments.from_ids", ids.shape)
         num_segments = resolve_num_segments("Segments.from_ids", ids, num_segments)
-        wide = _needs_int64(num_rows, num_segments)
-        with _usable_in_training():
+        wide = needs_int64(num_rows, num_segments)
+        with usable_in_training():
             ids = ids.reshape(num_rows).clone()
             return Segments(ids, dispatch(_group, ids, num_segments, wide), num_segments)
 
@@ -113,8 +113,8 @@ class Segments:
         check_id_dtype("Segments.from_offsets", offsets, "offsets")
         num_rows = checked_size("Segments.from_offsets", "num_rows", num_rows)
         num_segments = id_count("Segments.from_offsets", offsets.shape) - 1
-        wide = _needs_int64(num_rows, num_segments)
-        with _usable_in_training():
+        wide = needs_int64(num_rows, num_segments)
+        with usable_in_training():
             ids, grouping = dispatch(_group_offsets, offsets, num_rows, wide)
         return Segments(ids, grouping, num_segments)
 
@@ -153,7 +153,7 @@ class Segments:
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> Segments:
         """The same segments on ``device``, without grouping again."""
-        with _usable_in_training():
+        with usable_in_training():
             ids = self._ids.to(device=device, non_blocking=non_blocking)
             grouping = self._grouping.to(device=device, non_blocking=non_blocking)
         return Segments(ids, grouping, self._num_segments)
@@ -193,6 +193,13 @@ def _sort_keys(ids: Tensor, num_segments: int) -> Tensor:
     return torch.where((ids >= 0) & (ids < num_segments), ids, num_segments)
 
 
+def is_loaded(x: Tensor) -> bool:
+    """Whether a tensor in the state of an object being unpickled has values to check."""
+    # PyTorch's file format from before 1.6 fills in the tensors only after their owners are built.
+    callers = {frame.f_code.co_name for frame, _ in traceback.walk_stack(None)}
+    return type(x) is Tensor and not x.is_meta and "_legacy_load" not in callers
+
+
 def _check_loaded(ids: Any, grouping: Any, num_segments: Any) -> None:
     """The kernels trust a grouping, so one from a damaged file would give wrong numbers."""
     check_id_dtype("Segments", ids)
@@ -201,10 +208,7 @@ def _check_loaded(ids: Any, grouping: Any, num_segments: Any) -> None:
     if ids.dim() != 1 or grouping.shape != (2, *ids.shape) or grouping.device != ids.device:
         rule = "the saved ids must be 1-D, and the grouping two such rows on their device"
         raise invalid("Segments", rule, f"shapes {list(ids.shape)} and {list(grouping.shape)}")
-    if type(ids) is not Tensor or ids.is_meta or _is_grouping_of(ids, grouping, num_segments):
-        return
-    # PyTorch's file format from before 1.6 fills in the tensors only after their owners are built.
-    if all(frame.f_code.co_name != "_legacy_load" for frame, _ in traceback.walk_stack(None)):
+    if is_loaded(ids) and not _is_grouping_of(ids, grouping, num_segments):
         raise invalid("Segments", "the saved grouping must be that of the ids", "a damaged one")
 
 

@@ -212,7 +212,7 @@ def test_running_out_of_memory_for_the_workspace_leaves_the_destination_alone(cu
         with contextlib.suppress(torch.OutOfMemoryError):
             while True:
                 ballast.append(torch.empty(1 << 24, dtype=torch.uint8, device=cuda))
-        with pytest.raises(RuntimeError, match="baracuda.index_add_: .*out of memory"):
+        with pytest.raises(torch.OutOfMemoryError, match="baracuda.index_add_: .*out of memory"):
             bt.index_add_(dst, 0, ids, src, deterministic=True)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
@@ -332,3 +332,12 @@ def test_a_long_row_that_is_no_permutation_leaves_the_others_alone(device, dtype
     grad = torch.randn(3, length, device=device).to(dtype)
     out = bt.msort_backward(grad, indices)
     assert torch.equal(out[::2].gather(1, indices[::2]), grad[::2])
+
+
+@pytest.mark.parametrize("call", [bt.segment_sum, torch.ops.baracuda.segment_sum])
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_a_lack_of_gpu_memory_has_pytorchs_type(call, mode, cuda):
+    x, ids = torch.ones(2, device=cuda, requires_grad=True), torch.arange(2, device=cuda)
+    with mode(), pytest.raises(torch.OutOfMemoryError, match="baracuda.segment_sum"):
+        call(x, ids, 2**41)
+    assert_usable(cuda)

@@ -162,7 +162,9 @@ def test_both_sides_of_each_planner_threshold(device, dtype):
             )
             return bt.MsortPlan.select(descriptor, device=device)
 
-        for length in [100, *around_thresholds(plan_for, 1 << 17)]:
+        lengths = around_thresholds(plan_for, 1 << 17)
+        assert lengths, "short and long rows take different variants on both devices"
+        for length in [100, *lengths]:
             check_sort(make_keys("mixed", rows, length, dtype, device), note="mixed")
 
 
