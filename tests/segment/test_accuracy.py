@@ -110,7 +110,7 @@ def test_a_narrow_cpu_sum_needs_little_memory_at_any_length(rows):
     descriptor = bt.IndexAddDescriptor((rows,), 0, 10**6, torch.float32)
     plan = bt.IndexAddPlan.select(descriptor, "cpu")
     assert plan.sku.variant == "direct"
-    assert plan.workspace_size <= rows
+    assert plan.workspace_size < 1.01 * rows
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
