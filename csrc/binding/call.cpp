@@ -153,7 +153,7 @@ Operand Call::allocate(const Shape& shape, DType dtype) const {
          elements * size_of(dtype), " bytes on ", device_, " for shape ", to_string(shape), " of ",
          name_of(dtype));
   }
-  Operand out(op, "the output", Tensor(handle), DTypes::kAll);
+  Operand out(op, "the output", Tensor(handle), DTypes::kBytes);
   prefer_huge_pages(out);
   return out;
 }
