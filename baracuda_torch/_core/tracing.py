@@ -45,12 +45,7 @@ def plain_number(value: Any) -> Any:
 
 def is_traced_size(size: Any) -> bool:
     """Whether ``size`` is the integer tensor that stands for a size under ``torch.jit.trace``."""
-    return (
-        isinstance(size, Tensor)
-        and torch.jit.is_tracing()
-        and size.dim() == 0
-        and not size.is_floating_point()
-    )
+    return isinstance(size, Tensor) and torch.jit.is_tracing() and not size.is_floating_point()
 
 
 def check_same_size(op: str, rule: str, size: Any, expected: Any) -> None:
@@ -87,7 +82,8 @@ def _values_in(graph: Any) -> list[Any]:
 
 def _could_be_a_size(value: Any) -> bool:
     kind = value.type()
-    return kind.kind() == "TensorType" and not kind.dim() and kind.scalarType() in ("Long", "Int")
+    is_integers = kind.kind() == "TensorType" and kind.scalarType() in ("Long", "Int")
+    return is_integers and all(size == 1 for size in kind.sizes() or ())
 
 
 def _call_in_trace(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

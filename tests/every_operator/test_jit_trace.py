@@ -40,6 +40,21 @@ def test_a_trace_counts_the_segments_anew(group, rows, device):
     assert replay(x, ids).tolist() == [8, 48, 0, 64]
 
 
+def test_a_trace_passes_its_own_check_and_survives_optimisation(device):
+    def program(x, ids, sizes):
+        table = bt.full((x.size(0),), 1.0, device=x.device)
+        bt.index_add_(table, 0, ids, x)
+        return table + bt.segment_sum(x, ids, sizes[-1:])
+
+    x, ids = (
+        torch.tensor([8.0, 16, 32, 64], device=device),
+        torch.tensor([0, 1, 1, 3], device=device),
+    )
+    replay = torch.jit.trace(program, (x[:3], ids[:3], torch.tensor([3])))
+    for _ in range(3):  # TorchScript optimises a graph after it has run twice.
+        assert replay(x, ids, torch.tensor([4])).tolist() == [17, 97, 1, 129]
+
+
 def test_a_trace_checks_sizes_against_those_of_a_segments(device):
     x, table, ids = make_inputs(device)
     segments = bt.Segments.from_ids(ids, len(table))
