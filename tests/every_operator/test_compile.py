@@ -62,7 +62,6 @@ def test_dynamic_sizes_compile_once(way, device):
 
 
 @pytest.mark.inductor
-@pytest.mark.every_pytorch
 def test_inductor(device):
     """One program for all operators, since most of Inductor's time goes into starting a graph."""
     check_program(compiled(every_output(), "inductor"), None, *make_inputs(device))
@@ -71,7 +70,9 @@ def test_inductor(device):
 @pytest.mark.parametrize(
     ("way", "backend"),
     [
-        pytest.param("function", "inductor", marks=pytest.mark.inductor),
+        pytest.param(
+            "function", "inductor", marks=[pytest.mark.inductor, pytest.mark.every_pytorch]
+        ),
         ("op", "aot_eager"),
         ("prepared", "aot_eager"),
     ],
