@@ -10,7 +10,7 @@ struct Lines {
   int64_t outer, length, inner;
   DType dtype;
 
-  int64_t rows() const { return outer * inner; }
+  BARACUDA_INLINE int64_t rows() const { return outer * inner; }
   int64_t elements() const { return rows() * length; }
 };
 

@@ -49,6 +49,8 @@ struct KeyOrder {
     return floating & ((key == kSign) | (key == kOnes));
   }
 
+  BARACUDA_INLINE bool is_nan(Bits bits) const { return Bits(bits & ~sign) > infinity; }
+
   // The bits of an element that no other follows.
   BARACUDA_INLINE Bits last() const { return floating && flip ? kSign | infinity : decode(kOnes); }
 };

@@ -21,10 +21,16 @@ enum class Variant {
   kBucketed,
   kMerge,
   kSwept,
+  kWarp,
+  kSampled,
+  kCompacted,
+  kSorted,
+  kExact,
   kAny
 };
-constexpr const char* kVariantNames[] = {"threaded", "network", "radix",    "staged", "direct",
-                                         "atomic",   "grouped", "bucketed", "merge",  "swept"};
+constexpr const char* kVariantNames[] = {"threaded", "network", "radix",     "staged", "direct",
+                                         "atomic",   "grouped", "bucketed",  "merge",  "swept",
+                                         "warp",     "sampled", "compacted", "sorted", "exact"};
 constexpr int kVariantCount = sizeof(kVariantNames) / sizeof(*kVariantNames);
 
 inline const char* name_of(Variant variant) { return kVariantNames[static_cast<int>(variant)]; }
