@@ -453,6 +453,27 @@ def test_compiles_once_for_every_size(batch, backend, device):
         assert_close(gradient_of(got, inputs[0]), gradient_of(expected, inputs[0]))
 
 
+def everything_without_a_size(src, index, indptr):
+    dim, table = index.dim() - 1, ts.segment_csr(src, indptr)
+    return (
+        *everything(src, index, indptr, indptr.size(-1) - 1),
+        *(call(name, src, index, dim) for name in ALL_FUNCTIONS),
+        *(call(name, src, index, dim, out=table.abs()) for name in ("mul", "max", "std")),
+        ts.gather_csr(table, indptr),
+    )
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.*deprecated")
+@pytest.mark.parametrize(("batch", "larger"), [((), ()), ((2,), (3,))])
+def test_a_jit_trace_follows_every_size(batch, larger, device):
+    example = inputs_of_everything(batch, 7, 3, device)[:3]
+    traced = torch.jit.trace(everything_without_a_size, example, check_trace=False)
+    inputs = inputs_of_everything(larger, 23, 8, device)[:3]
+    got, expected = traced(*inputs), everything_without_a_size(*inputs)
+    assert_close(got, expected)
+    assert_close(gradient_of(got, inputs[0]), gradient_of(expected, inputs[0]))
+
+
 @pytest.mark.parametrize("compiled", [False, True])
 def test_numpy_scalars_count_as_numbers(compiled, device):
     def numbers(src, index, dim, size, eps, unbiased):
