@@ -14,7 +14,7 @@ QUICK_CHECKS = ("test_schema", "test_autograd_registration", "test_faketensor")
 
 # Plans have tests of their own, and an operator that takes no tensor has no modes.
 OPERATORS = sorted(
-    name
+    f"{name}.{schema.overload_name}".rstrip(".")
     for schema in torch._C._jit_get_all_schemas()
     if (name := schema.name.removeprefix("baracuda::")) != schema.name
     and "Tensor" in str(schema)
@@ -48,7 +48,8 @@ class Recorder(TorchDispatchMode):
         """The public operator. The mode itself sees only those that it is made of."""
 
         def call(*args, **options):
-            self.note(name, args, options)
+            overload = torch._C._jit_resolve_packet(f"baracuda::{name}", *args, **options)
+            self.note(f"{name}.{overload}".removesuffix(".default"), args, options)
             return getattr(ops, name)(*args, **options)
 
         return call
@@ -74,7 +75,7 @@ def calls_on(device):
 
 
 def test_every_public_operator_has_a_full_record():
-    public = {name for name in OPERATORS if not name.startswith("_")}
+    public = {name.partition(".")[0] for name in OPERATORS if not name.startswith("_")}
     assert public - {record.name for record in ALL_RECORDS} == set()
     assert [r.name for r in ALL_RECORDS if not (r.samples and r.problems and r.bad_calls)] == []
 
@@ -82,7 +83,8 @@ def test_every_public_operator_has_a_full_record():
 @pytest.mark.parametrize("name", OPERATORS)
 @pytest.mark.filterwarnings("ignore:The .grad attribute of a Tensor")
 def test_opcheck(name, device):
-    op, calls = getattr(ops, name).default, calls_on(device).get(name)
+    packet, _, overload = name.partition(".")
+    op, calls = getattr(getattr(ops, packet), overload or "default"), calls_on(device).get(name)
     if CHOSEN_FAMILY and not calls:
         pytest.skip("this family does not use it")
     assert calls, "no record's samples reach this operator"
