@@ -12,6 +12,7 @@ from ._ops.fill import fill_, full
 from ._ops.graph import Graph
 from ._ops.graph_attention import gatv2_score, graph_attention
 from ._ops.index_add import index_add, index_add_
+from ._ops.quantile import nanquantile, quantile
 from ._ops.segment import (
     index_select,
     segment_mean,
@@ -20,8 +21,11 @@ from ._ops.segment import (
     unsorted_segment_mean,
 )
 from ._ops.segment_extremum import segment_max, segment_min
+from ._ops.segment_scan import segment_cumsum
 from ._ops.segment_softmax import segment_softmax
+from ._ops.segment_sort import segment_median, segment_quantile, segment_sort, segment_topk
 from ._ops.segments import Segments, check_ids
+from ._ops.select import kthvalue, median, nanmedian, topk
 from ._ops.sort import msort, msort_backward
 from ._ops.trace import trace
 from ._plan import Plan, PlanPreference, PrecisionGuarantee, Sku
@@ -80,14 +84,25 @@ __all__ = [
     "index_add",
     "index_add_",
     "index_select",
+    "kthvalue",
+    "median",
     "msort",
     "msort_backward",
+    "nanmedian",
+    "nanquantile",
+    "quantile",
+    "segment_cumsum",
     "segment_max",
     "segment_mean",
     "segment_mean_backward",
+    "segment_median",
     "segment_min",
+    "segment_quantile",
     "segment_softmax",
+    "segment_sort",
     "segment_sum",
+    "segment_topk",
+    "topk",
     "trace",
     "unsorted_segment_mean",
 ]

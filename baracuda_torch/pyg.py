@@ -8,7 +8,8 @@ Example:
     >>> layer = SAGEConv(16, 32, aggr=MeanAggregation())
 """
 
-from functools import wraps
+from collections.abc import Callable
+from functools import partial, wraps
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from torch import Tensor
 
 from ._core.shapes import wrap_dim
 from ._errors import invalid
+from ._ops.segment_sort import segment_median, segment_quantile
 from ._ops.segments import Segments, resolve_num_segments
 from .scatter._layout import Layout, csr_layout, scatter_layout, segments_layout
 from .scatter._reductions import SEGMENT_REDUCTIONS, total
@@ -29,7 +31,14 @@ except ModuleNotFoundError as error:
         "baracuda_torch.pyg needs PyTorch Geometric: pip install torch-geometric", name=error.name
     ) from error
 
-__all__ = ["MaxAggregation", "MeanAggregation", "MinAggregation", "SumAggregation"]
+__all__ = [
+    "MaxAggregation",
+    "MeanAggregation",
+    "MedianAggregation",
+    "MinAggregation",
+    "QuantileAggregation",
+    "SumAggregation",
+]
 
 
 class _OurKernels(_aggr.Aggregation):
@@ -97,6 +106,51 @@ class MaxAggregation(_OurKernels, _aggr.MaxAggregation):
 
 class MinAggregation(_OurKernels, _aggr.MinAggregation):
     """Each feature's minimum; 0 for an empty group. The first of tied rows takes the gradient."""
+
+
+class _OurOrder(_OurKernels):
+    """Aggregations that read each group in sorted order. A group that holds NaN gives NaN."""
+
+    def statistics(self) -> list[Callable[..., Tensor]]:
+        """A segment function for each quantile."""
+        raise NotImplementedError
+
+    def forward(
+        self,
+        x: Tensor,
+        index: Tensor | Segments | None = None,
+        ptr: Tensor | None = None,
+        dim_size: int | None = None,
+        dim: int = -2,
+    ) -> Tensor:
+        layout, statistics = self.layout(x, index, ptr, dim_size, dim), self.statistics()
+        if len(statistics) > 1 and not isinstance(layout.ids, Segments):
+            segments = Segments.from_ids(layout.ids, layout.merged_length(layout.size))
+            layout = layout._replace(ids=segments)
+        results = [layout.reduce(statistic, x) for statistic in statistics]
+        if self.fill_value != 0:
+            is_empty = layout.counts(x) == 0
+            results = [result.masked_fill(is_empty, self.fill_value) for result in results]
+        if len(results) == 1:
+            return results[0]
+        # The quantiles lie side by side in the dim after the groups.
+        after = layout.dim + 1
+        return torch.cat(results, after) if after < x.dim() else torch.stack(results, after)
+
+
+class QuantileAggregation(_OurOrder, _aggr.QuantileAggregation):
+    """Each feature's quantiles, by :func:`baracuda_torch.segment_quantile`."""
+
+    def statistics(self) -> list[Callable[..., Tensor]]:
+        qs = self._q if isinstance(self._q, (list, tuple)) else [self._q]
+        return [partial(segment_quantile, q=q, interpolation=self.interpolation) for q in qs]
+
+
+class MedianAggregation(_OurOrder, _aggr.MedianAggregation):
+    """Each feature's lower middle value, by :func:`baracuda_torch.segment_median`."""
+
+    def statistics(self) -> list[Callable[..., Tensor]]:
+        return [segment_median]
 
 
 class _OneByOne(_Fused):

@@ -127,9 +127,28 @@ def training_sections(runs: Sequence[Run], _: argparse.Namespace) -> Iterator[Se
     yield Section("training", "benchmarks.training", runs, markdown_table(rows))
 
 
+def select_sweep_sections(runs: Sequence[Run], _: argparse.Namespace) -> Iterator[Section]:
+    lines = defaultdict(lambda: dict.fromkeys((run.result.tags["column"] for run in runs), ""))
+    for r, _setting in runs:
+        theirs = dict(r.peers_ms)
+        msort_ms = theirs.pop("our msort", None)
+        ratios = [] if r.error else [min(theirs.values()) / r.ours_ms, msort_ms / r.ours_ms]
+        lines[r.tags["line"]][r.tags["column"]] = ", ".join(map(speed_up, ratios)) or "**error**"
+    rows = [
+        {"Length": name, **dict(sorted(line.items(), key=_by_k))} for name, line in lines.items()
+    ]
+    yield Section("select-sweep", "benchmarks.sweep_select", runs, markdown_table(rows))
+
+
+def _by_k(column: tuple[str, str]) -> tuple[bool, int]:
+    number = column[0].removeprefix("k = ")
+    return not number.isdigit(), int(number) if number.isdigit() else 0
+
+
 SECTIONS_OF_COMMAND = {
     "benchmarks": family_sections,
     "benchmarks.sweep": sweep_sections,
+    "benchmarks.sweep_select": select_sweep_sections,
     "benchmarks.sweep_graph": graph_sweep_sections,
     "benchmarks.training": training_sections,
 }

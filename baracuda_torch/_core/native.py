@@ -47,14 +47,21 @@ TRANSFORM_KEYS = ("FuncTorchDynamicLayerFrontMode", "FuncTorchBatched", "Batched
 
 def native_op(name: str) -> Any:
     """The native operator of this name; one that is absent means a stale build."""
+    name, _, overload = name.partition(".")
     if not hasattr(ops, name):
         raise ImportError(
             f"{_LIBRARY} was built from another version of baracuda_torch: it lacks the operator "
             f"{name}. {_REBUILD}"
         )
-    return getattr(ops, name).default
+    return getattr(getattr(ops, name), overload or "default")
 
 
 def public_name(op: Any) -> str:
     """The name that errors give for an operator: ``segment_sum`` for ``_segment_sum``."""
-    return op.name().removeprefix("baracuda::").removeprefix("_").removesuffix("_run")
+    return (
+        op.name()
+        .removeprefix("baracuda::")
+        .removeprefix("_")
+        .removesuffix("_run")
+        .partition(".")[0]
+    )

@@ -28,7 +28,8 @@ def define(schema: str, composite: Call) -> Any:
             raise_if_out_of_memory(error)
             raise
 
-    op = native_op(library.define(schema, tags=(_COMPILES,)))
+    library.define(schema, tags=(_COMPILES,))
+    op = native_op(schema.partition("(")[0])
     for key in ("CompositeImplicitAutograd", *TRANSFORM_KEYS):
         library.impl(op, run, key)
     refuse_frozen_sizes(op)

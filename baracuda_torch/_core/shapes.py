@@ -48,6 +48,12 @@ def reduced(op: str, shape: Shape, dim: int, ids_shape: Shape, num_segments: int
     return resized(op, shape, dim, num_segments)
 
 
+def same_shape(op: str, shape: Shape, dim: int, ids_shape: Shape, num_segments: int) -> Shape:
+    """The shape of a segment operator's result that has a row for each row of its input."""
+    reduced(op, shape, dim, ids_shape, num_segments)  # For its checks.
+    return shape
+
+
 def selected(op: str, shape: Shape, dim: int, ids_shape: Shape) -> Shape:
     """The shape of one row for each id. As in PyTorch, one row of a 0-dim tensor is 0-dim."""
     rows = id_count(op, ids_shape)

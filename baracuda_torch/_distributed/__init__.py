@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from torch import Tensor
+
 from .._core.after_import import after_import
 
 
@@ -14,3 +16,12 @@ def sharding_rule(op: Any, kind: str, **options: Any) -> None:
         rules.register(op, getattr(rules, kind), options)
 
     after_import("torch.distributed.tensor", register)
+
+
+def flattened(x: Tensor) -> Tensor:
+    """``x.flatten()``. A DTensor is gathered first, since it cannot flatten uneven shards."""
+    if type(x) is not Tensor and hasattr(x, "device_mesh"):
+        from torch.distributed.tensor import Replicate
+
+        x = x.redistribute(placements=[Replicate()] * x.device_mesh.ndim)  # type: ignore[attr-defined]
+    return x.flatten()

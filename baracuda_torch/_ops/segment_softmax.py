@@ -9,7 +9,7 @@ from torch.autograd import Function
 from .._core.autograd import bind
 from .._core.checks import FLOATS
 from .._core.native import native_op
-from .._core.shapes import Shape, reduced, with_rank
+from .._core.shapes import same_shape, with_rank
 from .._distributed import sharding_rule
 from .pairing import Pairing, define_reduction, reduce, register_reduction, restore
 from .segment import select_rows, sum_rows, widened
@@ -62,12 +62,7 @@ class SegmentSoftmax(Function):
         return _times_jacobian(ctx, tangent)
 
 
-def _same_shape(name: str, shape: Shape, dim: int, ids_shape: Shape, num_segments: int) -> Shape:
-    reduced(name, shape, dim, ids_shape, num_segments)  # For its checks.
-    return shape
-
-
 _softmax = bind(_softmax_op, SegmentSoftmax)
-register_reduction(_softmax_op, FLOATS, _same_shape)
+register_reduction(_softmax_op, FLOATS, same_shape)
 sharding_rule(_softmax_op, "whole_along")
 define_reduction("segment_softmax", _softmax_op)

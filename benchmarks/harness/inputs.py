@@ -10,6 +10,8 @@ KEYS: dict[str, Callable[[Tensor, int], Tensor]] = {
     "normal": lambda x, dim: x,
     "close": lambda x, dim: 1 + 1e-5 * x,
     "zeros": lambda x, dim: (x - 1).relu(),
+    "half zero": lambda x, dim: x.relu(),
+    "mostly -inf": lambda x, dim: x.masked_fill(x < 3, -torch.inf),
     "ties": lambda x, dim: (2 * x).round(),
     "softmax": lambda x, dim: (4 * x).softmax(dim),
     "equal": lambda x, dim: torch.ones_like(x),

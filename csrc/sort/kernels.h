@@ -3,6 +3,7 @@
 
 #include "common/lines.h"
 #include "common/planner.h"
+#include "primitives/picks.h"
 
 namespace baracuda {
 
@@ -25,6 +26,9 @@ namespace gpu {
 void sort(const Stream& stream, Variant variant, const SortProblem& problem, const SortArgs& args,
           void* workspace);
 void sort_by_network(const Stream& stream, const SortProblem& problem, const SortArgs& args);
+// The same, but it writes only some ranks of each row.
+void pick_by_network(const Stream& stream, const SortProblem& problem, const void* input,
+                     bool descending, const Picked& out);
 // These two take contiguous rows.
 void sort_by_merging(const Stream& stream, const SortProblem& problem, const SortArgs& args,
                      void* workspace);

@@ -29,6 +29,11 @@ LAYERS = {
 }
 
 
+def make(home, name):
+    """PyTorch Geometric holds `q` in float32, which this one fits."""
+    return getattr(home, name)(*[0.25] * (name == "QuantileAggregation"))
+
+
 def graph(device):
     """Distinct edges, so that no maximum is tied. The last nodes receive none."""
     pairs = torch.randperm(NODES * (NODES - 3))[:100]
@@ -38,7 +43,7 @@ def graph(device):
 
 def twins(layer, name, device):
     """The layer with our aggregation and with PyTorch Geometric's, holding the same weights."""
-    ours, theirs = (LAYERS[layer](getattr(home, name)()).double() for home in (pyg, nn))
+    ours, theirs = (LAYERS[layer](make(home, name)).double() for home in (pyg, nn))
     ours.load_state_dict(theirs.state_dict())
     return ours.to(device), theirs.to(device)
 
@@ -90,7 +95,7 @@ def test_other_forms_of_graph(form, name, device):
 def test_pooling_by_index_by_offsets_and_whole(dim, name, device):
     x = torch.randn(7, 7, 7, dtype=torch.float64, device=device)
     index = torch.tensor([0, 0, 0, 2, 2, 3, 3], device=device)
-    ours, theirs = getattr(pyg, name)(), getattr(nn, name)()
+    ours, theirs = make(pyg, name), make(nn, name).to(device)
     expected = output_and_gradients(theirs, x, index, dim=dim)
     assert_close(output_and_gradients(ours, x, index, dim=dim), expected)
     offsets = index.new_tensor([0, 3, 3, 5, 7])
@@ -99,17 +104,35 @@ def test_pooling_by_index_by_offsets_and_whole(dim, name, device):
     assert_close(ours(x, dim=dim), theirs(x, dim=dim))
 
 
+@pytest.mark.parametrize("dim", [0, 1, 2])
+@pytest.mark.parametrize("interpolation", ["linear", "lower", "higher", "midpoint"])
+def test_several_quantiles_and_a_fill_value(dim, interpolation, device):
+    x = torch.randn(7, 7, 7, dtype=torch.float64, device=device)
+    index = torch.tensor([2, 0, 0, 2, 2, 3, 2], device=device)
+    pair = (home.QuantileAggregation([0.125, 0.5, 1], interpolation, -9) for home in (pyg, nn))
+    assert_close(*(output_and_gradients(each.to(device), x, index, dim=dim) for each in pair))
+
+
+def test_a_median_after_more_rows_than_float32_counts(device):
+    index = (torch.arange(2**24 + 4, device=device) > 2**24).int()
+    x = torch.zeros(len(index), device=device)
+    x[-3:] = torch.tensor([3.0, 1.0, 2.0])
+    assert pyg.MedianAggregation()(x, index, dim=0).tolist() == [0, 2]
+
+
 def test_segments_of_another_size_are_refused(device):
     x, segments = torch.ones(3, 2, device=device), Segments.from_ids(torch.arange(3, device=device))
     with pytest.raises(InvalidProblemError, match="must be the Segments' 3, got 4"):
         pyg.SumAggregation()(x, segments, dim_size=4)
 
 
-@pytest.mark.parametrize("name", ["SumAggregation", "MeanAggregation", "MaxAggregation"])
+@pytest.mark.parametrize(
+    "name", ["SumAggregation", "MeanAggregation", "MaxAggregation", "MedianAggregation"]
+)
 def test_integers_give_what_they_do_in_pytorch_geometric(name, device):
     x = torch.tensor([[1], [2], [-7]], device=device)
     index = torch.tensor([0, 0, 2], device=device)
-    assert_close(getattr(pyg, name)()(x, index), getattr(nn, name)()(x, index))
+    assert_close(make(pyg, name)(x, index), make(nn, name).to(device)(x, index))
 
 
 def test_fused_aggregation_takes_ours_and_runs_our_kernels(device):
@@ -126,14 +149,14 @@ def test_fused_aggregation_takes_ours_and_runs_our_kernels(device):
 @every_aggregation
 def test_a_jit_trace_follows_the_nodes_and_the_groups(name, device):
     x, edges = graph(device)
-    layer, pool = twins("SAGEConv", name, device)[0], getattr(pyg, name)()
+    layer, pool = twins("SAGEConv", name, device)[0], make(pyg, name)
     assert_close(torch.jit.trace(layer, (x[:5], edges % 5))(x, edges), layer(x, edges))
     batch = torch.arange(NODES, device=device) // 4
     traced = torch.jit.trace(lambda x, batch: pool(x, batch), (x[:5], batch[:5]))
     assert_close(traced(x, batch), pool(x, batch))
 
 
-@pytest.mark.parametrize("name", ["MeanAggregation", "MaxAggregation"])
+@pytest.mark.parametrize("name", ["MeanAggregation", "MaxAggregation", "QuantileAggregation"])
 def test_a_layer_compiles_whole(name, device):
     x, edges = graph(device)
     ours, theirs = twins("SAGEConv", name, device)

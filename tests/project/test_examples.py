@@ -52,6 +52,11 @@ def test_colour_transfer_moves_each_photograph_to_the_other_palette(device, tmp_
         assert saved.size == (800, 534)
 
 
+def test_the_sparse_autoencoder_rebuilds_unseen_digits(device):
+    output = run_example("sparse_autoencoder.py", device)
+    assert int(re.search(r"lose under (\d+)%", output)[1]) <= 35
+
+
 def test_plans_match_pytorch(device):
     what = "graph replay" if device == "cuda" else "step"
     assert run_example("plans.py", device).splitlines()[-1] == f"every {what} matched PyTorch"

@@ -235,15 +235,23 @@ def through_segments_of_table(function):
     )
 
 
-def bad_segment_calls(*args):
-    """What every `f(data, ids, num_segments, *args, dim=)` must refuse."""
+def bad_segment_calls(*args, **options):
+    """What every `f(data, ids, num_segments, *args, dim=, **options)` must refuse."""
     zeros = torch.zeros
     return [
-        Bad("dim", 2, lambda f: f(zeros(4, 2), four_ids(), 3, *args, dim=2)),
-        Bad("one id for each", 4, lambda f: f(zeros(4, 2), four_ids(), 3, *args, dim=1)),
-        Bad("1-D", "[4, 1]", lambda f: f(zeros(4, 2), four_ids()[:, None], 3, *args)),
-        Bad("int32 or int64", "uint8", lambda f: f(zeros(4, 2), four_ids().byte(), 3, *args)),
-        Bad("int32 or int64", "float32", lambda f: f(zeros(4, 2), zeros(4), 3, *args)),
-        Bad("negative", -1, lambda f: f(zeros(4, 2), four_ids(), -1, *args)),
-        Bad("dtype", "complex64", lambda f: f(zeros(4, dtype=torch.cfloat), four_ids(), 3, *args)),
+        Bad("dim", 2, lambda f: f(zeros(4, 2), four_ids(), 3, *args, dim=2, **options)),
+        Bad("one id for each", 4, lambda f: f(zeros(4, 2), four_ids(), 3, *args, dim=1, **options)),
+        Bad("1-D", "[4, 1]", lambda f: f(zeros(4, 2), four_ids()[:, None], 3, *args, **options)),
+        Bad(
+            "int32 or int64",
+            "uint8",
+            lambda f: f(zeros(4, 2), four_ids().byte(), 3, *args, **options),
+        ),
+        Bad("int32 or int64", "float32", lambda f: f(zeros(4, 2), zeros(4), 3, *args, **options)),
+        Bad("negative", -1, lambda f: f(zeros(4, 2), four_ids(), -1, *args, **options)),
+        Bad(
+            "dtype",
+            "complex64",
+            lambda f: f(zeros(4, dtype=torch.cfloat), four_ids(), 3, *args, **options),
+        ),
     ]

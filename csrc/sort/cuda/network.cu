@@ -16,6 +16,7 @@ struct Params {
   int length, log_slots, log_rows, value_pitch, word_pitch;
   bool vectors;  // rows are contiguous, and every array has whole aligned vectors in them
   uint32_t one;
+  Picked picked;  // in place of the outputs in `args`, if it has any
 };
 
 // How the block's slots map to global memory. In kPacked, the slots are the elements.
@@ -105,6 +106,25 @@ __device__ __forceinline__ void with_transfer(const Params<Bits>& p, const Body&
   body(Transfer<Bits, kItems, Layout::kVectors>{p});
 }
 
+// Neighbouring threads write neighbouring addresses: slots, or the rows of a strided tile.
+template <class Bits, int kItems>
+__device__ __forceinline__ void store_picks(const Params<Bits>& p, char* values, char* positions) {
+  const uint32_t count = p.picked.picks.count;
+  const int log_count = 32 - __clz(count - 1);
+#pragma unroll 1
+  for (uint32_t i = threadIdx.x; i < 1u << (log_count + p.log_rows); i += blockDim.x) {
+    const uint32_t own_row = p.inner > 1 ? i & ((1 << p.log_rows) - 1) : i >> log_count;
+    const uint32_t slot = p.inner > 1 ? i >> p.log_rows : i & ((1 << log_count) - 1);
+    const int64_t row = (int64_t{blockIdx.x} << p.log_rows) + own_row;
+    if (slot >= count || row >= p.rows) continue;
+    const SharedRow<Bits, kItems> sorted{values + own_row * p.value_pitch};
+    const SharedRow<uint32_t, kItems> from{positions + own_row * p.word_pitch};
+    p.picked.put_from_sorted(
+        p.picked.origin(row), slot, p.length, p.order, [&](uint32_t rank) { return sorted[rank]; },
+        [&](uint32_t rank) { return from[rank]; });
+  }
+}
+
 template <class Bits, bool kFloat, int kItems>
 __global__ __launch_bounds__(SortTuning::kMaxThreads) void sort_rows(
     const __grid_constant__ Params<Bits> p) {
@@ -127,6 +147,7 @@ __global__ __launch_bounds__(SortTuning::kMaxThreads) void sort_rows(
   with_transfer<kItems>(p, [&](const auto& transfer) { transfer.load(values, sort.padding()); });
   __syncthreads();
   sort.run();
+  if (p.picked.values) return store_picks<Bits, kItems>(p, values, positions);
   with_transfer<kItems>(p, [&](const auto& transfer) { transfer.store(values, positions); });
 }
 
@@ -137,9 +158,8 @@ auto kernel_for(int items) {
              : sort_rows<Bits, kFloat, SortTuning::long_items(sizeof(Bits))>;
 }
 
-}  // namespace
-
-void sort_by_network(const Stream& stream, const SortProblem& problem, const SortArgs& args) {
+void launch_network(const Stream& stream, const SortProblem& problem, const SortArgs& args,
+                    const Picked& picked) {
   const NetworkShape shape(problem, stream.target);
   switch_bits(size_of(problem.dtype), [&](auto zero) {
     using Bits = decltype(zero);
@@ -155,12 +175,24 @@ void sort_by_network(const Stream& stream, const SortProblem& problem, const Sor
                               static_cast<int>(shape.word_pitch),
                               problem.length % width == 0 && is_aligned(args.input, 16) &&
                                   is_aligned(args.values, 16) && is_aligned(args.indices.data, 16),
-                              1};
+                              1,
+                              picked};
     const auto kernel = is_float(problem.dtype) ? kernel_for<Bits, (sizeof(Bits) > 1)>(shape.items)
                                                 : kernel_for<Bits, false>(shape.items);
     launch(stream, kernel, ceil_div(problem.rows(), int64_t{1} << shape.log_rows), shape.threads,
            shape.shared_bytes, params);
   });
+}
+
+}  // namespace
+
+void sort_by_network(const Stream& stream, const SortProblem& problem, const SortArgs& args) {
+  launch_network(stream, problem, args, {});
+}
+
+void pick_by_network(const Stream& stream, const SortProblem& problem, const void* input,
+                     bool descending, const Picked& out) {
+  launch_network(stream, problem, {input, nullptr, {}, descending}, out);
 }
 
 }  // namespace baracuda::gpu

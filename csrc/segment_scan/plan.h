@@ -1,0 +1,33 @@
+// The tiles of the GPU's scan, and the tree of sums between them.
+#pragma once
+
+#include "common/workspace.h"
+#include "segment_scan/kernels.h"
+
+namespace baracuda::gpu {
+
+struct ScanTuning {
+  static constexpr int kThreads = 256;
+  static constexpr int kItems = 8;
+  static constexpr int kLogFanIn = 5;
+};
+
+// A tile is 2^log_rows steps of 2^log_columns neighbouring columns.
+struct ScanBuffers {
+  ScanBuffers(Workspace& workspace, const Lines& p)
+      : log_columns(ceil_log2(std::min<int64_t>(p.inner, 32))),
+        log_rows(ceil_log2(ScanTuning::kThreads * ScanTuning::kItems) - log_columns),
+        slabs(ceil_div(p.inner, 1 << log_columns)),
+        tiles(ceil_div(p.length, 1 << log_rows)) {
+    for (int64_t level = tiles - 1; level > 0; level >>= ScanTuning::kLogFanIn) nodes += level + 1;
+    words = p.outer * slabs * (nodes << log_columns) * size_of(accumulator_of(p.dtype)) / 4;
+    tree = workspace.take<uint64_t>(words);
+  }
+
+  int log_columns, log_rows;
+  int64_t slabs, tiles, nodes = 0, words;
+  // [matrix and slab][node, level by level][column][32 bits of a sum, below a flag]
+  uint64_t* tree;
+};
+
+}  // namespace baracuda::gpu

@@ -1,0 +1,56 @@
+"""segment_cumsum, against float64."""
+
+from itertools import product
+from math import inf, nan
+
+import pytest
+import torch
+from support.compare import assert_rounds_to, assert_same_bits
+from support.generators import ID_KINDS, LAYOUTS, NUMBERS, lay_out, make_ids, small_integers
+from support.selection import check_cumsum, ids_of_lengths
+
+import baracuda_torch as bt
+
+
+@pytest.mark.parametrize("kind", ID_KINDS)
+def test_every_kind_of_ids(device, kind):
+    sizes = [(0, 2, 3), (1, 1, 1), (7, 0, 2), (700, 5, 40), (9000, 1, 300), (300, 70, 2)]
+    for (rows, columns, size), dtype in zip(sizes * 2, NUMBERS + NUMBERS[::-1]):
+        ids = make_ids(kind, rows, size).to(device)
+        data = small_integers((rows, columns), dtype).to(device)
+        for exclusive, reverse in product((False, True), repeat=2):
+            check_cumsum(data, ids, size, exclusive=exclusive, reverse=reverse)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts_and_dims(device, layout):
+    data = lay_out(small_integers((3, 90, 4, 5), torch.float32).to(device), layout)
+    for dim in (0, 1, -1):
+        check_cumsum(data, make_ids("some skipped", data.shape[dim], 3).to(device), 3, dim=dim)
+
+
+def test_three_levels_of_tiles(cuda):
+    lengths = [70, 140000, 3000]
+    ids = ids_of_lengths(lengths, shuffled=False).to(cuda)
+    check_cumsum(small_integers((len(ids), 17), torch.float32).to(cuda), ids, len(lengths))
+
+
+@pytest.mark.parametrize("first", [1e8, inf, nan])
+@pytest.mark.parametrize("exclusive", [False, True])
+def test_one_segment_costs_another_nothing(device, first, exclusive):
+    data, ids = torch.tensor([first, 1, 1], device=device), torch.tensor([0, 1, 1], device=device)
+    expected = torch.tensor([0, 0, 1] if exclusive else [first, 1, 2], dtype=torch.float64)
+    assert_rounds_to(bt.segment_cumsum(data, ids, exclusive=exclusive), expected)
+
+
+def test_a_long_sum_is_accurate_and_repeats(device):
+    data = 1 + torch.rand(2**22, device=device) / 8
+    segments = bt.Segments.from_offsets(torch.tensor([0, len(data)], device=device), len(data))
+    sums = bt.segment_cumsum(data, segments)
+    assert (sums / data.double().cumsum(0) - 1).abs().max() < 1e-6
+    assert_same_bits(bt.segment_cumsum(data, segments), sums)
+
+
+def test_integers_wrap_round(device):
+    data = torch.tensor([2**31 - 1, 1], dtype=torch.int32, device=device)
+    assert bt.segment_cumsum(data, torch.zeros_like(data)).tolist() == [2**31 - 1, -(2**31)]
