@@ -45,6 +45,8 @@ from ._plans import (
     UnsortedSegmentMeanDescriptor,
     UnsortedSegmentMeanPlan,
 )
+from ._route import disable, enable, is_enabled, routing_report, strict_ids
+from ._route.report import RoutingReport
 
 __version__ = "0.1.0"
 
@@ -63,6 +65,7 @@ __all__ = [
     "Plan",
     "PlanPreference",
     "PrecisionGuarantee",
+    "RoutingReport",
     "SegmentMeanBackwardDescriptor",
     "SegmentMeanBackwardPlan",
     "Segments",
@@ -76,7 +79,9 @@ __all__ = [
     "WorkspaceTooSmallError",
     "aggregate",
     "check_ids",
+    "disable",
     "edge_dot",
+    "enable",
     "fill_",
     "full",
     "gatv2_score",
@@ -84,6 +89,7 @@ __all__ = [
     "index_add",
     "index_add_",
     "index_select",
+    "is_enabled",
     "kthvalue",
     "median",
     "msort",
@@ -91,6 +97,7 @@ __all__ = [
     "nanmedian",
     "nanquantile",
     "quantile",
+    "routing_report",
     "segment_cumsum",
     "segment_max",
     "segment_mean",
@@ -102,6 +109,7 @@ __all__ = [
     "segment_sort",
     "segment_sum",
     "segment_topk",
+    "strict_ids",
     "topk",
     "trace",
     "unsorted_segment_mean",

@@ -1,4 +1,7 @@
-"""``python -m baracuda_torch``: what is installed, whether it works, and the cure if not."""
+"""``python -m baracuda_torch``: what is installed, whether it works, and the cure if not.
+
+``python -m baracuda_torch run SCRIPT`` runs an unedited script with the switch on.
+"""
 
 import platform
 import sys
@@ -10,6 +13,7 @@ import torch
 
 from . import __version__, fill_, index_add, msort, segment_mean, trace
 from ._core.native import ops
+from ._route.run import run_script
 
 _REINSTALL = "pip install --force-reinstall --no-deps ."
 _OLDEST_CAPABILITY = (7, 5)
@@ -138,4 +142,4 @@ def _main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(_main())
+    sys.exit(run_script(sys.argv[2:]) if sys.argv[1:2] == ["run"] else _main())

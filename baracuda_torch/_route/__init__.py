@@ -1,0 +1,107 @@
+"""The switch: ``enable()`` sends PyTorch's own calls to this package's kernels.
+
+Three hooks do that, each in the module of its name: ``eager`` for PyTorch's operators, ``pyg`` for
+PyTorch Geometric's layers and ``compiled`` for ``torch.compile``. Each lists the private names that
+it ``NEEDS``, and has an ``install(undo)``. None is loaded before the switch is first turned on.
+"""
+
+import importlib
+import pkgutil
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from functools import partial
+
+from .._core.after_import import after_import
+from .._core.native import ops
+from . import report, settings
+from .report import RoutingReport
+
+# Each hook, with the module that it acts on and so waits for.
+_HOOKS = {"eager": "torch", "pyg": "torch_geometric", "compiled": "torch._dynamo"}
+
+_undo = ExitStack()
+_lock = threading.RLock()
+
+
+class _Restores(AbstractContextManager[None]):
+    """A setting that is already made. As a context manager, it is taken back at the end."""
+
+    def __init__(self, restore: Callable[[], object]) -> None:
+        self._restore = restore
+
+    def __exit__(self, *error: object) -> None:
+        self._restore()
+
+
+def enable(*, deterministic: bool = False) -> AbstractContextManager[None]:
+    """From now on, in the whole process, run PyTorch's own calls on our kernels where ours win.
+
+    That covers sorts, selections, gathers and scatter-adds, forward and backward, eager and
+    compiled, and it fuses the message passing of PyTorch Geometric's layers. A program means what
+    it meant: a call that we cannot serve exactly stays with PyTorch. Calling it twice is harmless.
+
+    Args:
+        deterministic: True makes every float scatter-add repeat bit for bit, whatever its size.
+            ``torch.use_deterministic_algorithms(True)`` has the same effect on the switch.
+
+    Returns:
+        A context manager that restores the earlier state. Keep ``backward()`` inside it.
+
+    Example:
+        >>> with enable():
+        ...     is_enabled()
+        True
+    """
+    return _Restores(partial(_switch, *_switch(True, bool(deterministic))))
+
+
+def disable() -> None:
+    """Turn the switch off, and leave PyTorch and PyTorch Geometric as they were."""
+    _switch(False, False)
+
+
+def is_enabled() -> bool:
+    """Whether the switch is on."""
+    return settings.enabled
+
+
+def routing_report() -> RoutingReport:
+    """The calls routed, fused and declined since the switch last went from off to on.
+
+    ``str()`` of it is a table, by PyTorch operator and with the reasons for declining. Its
+    integers ``routed``, ``fused`` and ``declined`` are the totals.
+    """
+    return report.snapshot()
+
+
+def strict_ids(mode: bool = True) -> AbstractContextManager[None]:
+    """Make this package's operators refuse an id out of range, as PyTorch's do, and not skip it.
+
+    That is an error on the CPU, and a device assert on a GPU, with no wait. The setting holds for
+    the whole process, and the result is a context manager that restores it.
+    """
+    return _Restores(partial(ops._set_strict_ids, ops._set_strict_ids(bool(mode))))
+
+
+def _switch(enabled: bool, deterministic: bool) -> tuple[bool, bool]:
+    """Set the state, and return the earlier one."""
+    with _lock:
+        earlier = settings.enabled, settings.deterministic
+        settings.enabled, settings.deterministic = enabled, deterministic
+        if not enabled:
+            _undo.close()
+        elif not earlier[0]:
+            report.clear()
+            for name, module in _HOOKS.items():
+                _undo.callback(after_import(module, partial(_install, name)))
+        return earlier
+
+
+def _install(name: str) -> None:
+    with report.noting_missing_names(name), ExitStack() as undo:
+        hook = importlib.import_module(f".{name}", __package__)
+        for path in hook.NEEDS:
+            pkgutil.resolve_name(path)
+        hook.install(undo)
+        _undo.push(undo.pop_all())

@@ -1,0 +1,202 @@
+"""Each spelling of a gather, a scatter-add or a selection is routed, and means what it meant."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from route.both_ways import assert_unchanged, calls, with_gradients
+from torch.nn.functional import embedding
+
+import baracuda_torch as bt
+
+ROWS, SIZE, WIDTH = 200, 30, 6
+
+
+def wide(ids, like):
+    return ids[:, None].expand(-1, like.shape[1])
+
+
+def reduced(reduce, include_self):
+    def call(table, ids, x):
+        x = x.round()  # Ties, which share the gradient of a maximum.
+        x = x + (x - x.detach())
+        return table.scatter_reduce(0, wide(ids, x), x, reduce, include_self=include_self)
+
+    return call
+
+
+SUMS = {
+    "index_add": lambda table, ids, x: table.index_add(0, ids, x, alpha=-2),
+    "index_add_": lambda table, ids, x: table.clone().index_add_(0, ids.int(), x),
+    "index_add_ of columns": lambda table, ids, x: table.clone().T.index_add_(-1, ids, x.T),
+    "scatter_add": lambda table, ids, x: table.T.scatter_add(1, wide(ids, x).T, x.T),
+    "scatter_add_": lambda table, ids, x: table.clone().scatter_add_(0, wide(ids, x), x),
+    "scatter reduce=add": lambda table, ids, x: table.detach().scatter(
+        0, wide(ids, x), x.detach(), reduce="add"
+    ),
+    "index_put": lambda table, ids, x: table.index_put((ids - 5,), x, accumulate=True),
+    "index_put of one row": lambda table, ids, x: table.index_put((ids,), x[0], accumulate=True),
+    "put": lambda table, ids, x: table.put(ids - 5, x[:, 0], accumulate=True),
+    "index_reduce": lambda table, ids, x: table.index_reduce(0, ids, x, "mean"),
+    **{
+        f"scatter_reduce {reduce} {include_self}": reduced(reduce, include_self)
+        for reduce in ("sum", "mean", "amax", "amin")
+        for include_self in (True, False)
+    },
+}
+GATHERS = {
+    "index_select": lambda table, ids, x: table.index_select(0, ids),
+    "gather": lambda table, ids, x: table.gather(0, wide(ids, x)),
+    "x[ids]": lambda table, ids, x: table[ids - 5],
+    "x[matrix]": lambda table, ids, x: table[ids.view(-1, 4)],
+    "x[:, ids]": lambda table, ids, x: table.T.contiguous()[:, ids],
+    "embedding": lambda table, ids, x: embedding(ids.view(-1, 4), table, padding_idx=3),
+}
+ORDERS = {
+    "sort": lambda table, ids, x: x.T.sort(0, descending=True),
+    "topk": lambda table, ids, x: x.topk(7, 0, largest=False),
+    "kthvalue": lambda table, ids, x: x.kthvalue(7, 0, keepdim=True),
+    "median": lambda table, ids, x: (x.median(), x.median(0), x.nanmedian(1)),
+    "quantile": lambda table, ids, x: (
+        x.quantile(0.3, 0),
+        x.quantile(0.5, interpolation="nearest"),
+    ),
+    "quantile beside inf": lambda table, ids, x: (
+        torch.where(x > 0, torch.inf, x).detach().quantile(0.75, 1, keepdim=True)
+    ),
+}
+CALLS = SUMS | GATHERS | ORDERS
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def inputs(device, dtype=torch.float64, rows=ROWS):
+    table, x = (torch.randn(n, WIDTH, dtype=dtype, device=device) for n in (SIZE, rows))
+    return (
+        table.requires_grad_(),
+        torch.randint(SIZE - 2, (rows,), device=device),
+        x.requires_grad_(),
+    )
+
+
+def trained(name, table, ids, x):
+    return with_gradients(CALLS[name](table, ids, x), (table, x))
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_call_is_routed_and_unchanged(name, device, any_size):
+    given = inputs(device)
+    assert_unchanged(lambda: trained(name, *given))
+    with bt.enable():
+        CALLS[name](*given)
+    assert calls("routed") > 0
+
+
+@pytest.mark.parametrize("name", ["index_add_", "scatter_add_", "x[ids]", "sort", "quantile"])
+def test_transforms_and_inference_mode(name, device, any_size):
+    table, ids, x = inputs(device)
+
+    def total(table, x):
+        result = CALLS[name](table, ids, x)
+        return (result[0] if isinstance(result, tuple) else result).square().sum()
+
+    def program():
+        with torch.inference_mode():
+            inferred = total(table, x)
+        batched = torch.vmap(torch.func.grad(total, (0, 1)))(
+            table.expand(2, -1, -1), x.expand(2, -1, -1)
+        )
+        return inferred, batched, torch.func.jvp(total, (table, x), (table, x))
+
+    assert_unchanged(program)
+
+
+@pytest.mark.parametrize("bad", [SIZE, -1, -SIZE - 6, 2**32 + 1])
+@pytest.mark.parametrize("name", SUMS | GATHERS)
+def test_bad_id_raises_pytorchs_error(name, bad, any_size):
+    table, ids, x = inputs("cpu")
+    ids[17] = bad
+    assert_unchanged(lambda: trained(name, table, ids, x), may_raise=True)
+
+
+def test_overlap_and_mismatches_raise_pytorchs_error(device, any_size):
+    table, ids, x = (x.detach() for x in inputs(device))
+    for program in (
+        lambda: table.index_add_(0, ids[:SIZE], table),
+        lambda: table[:1].expand(SIZE, -1).index_add_(0, ids, x),
+        lambda: table.index_add(0, ids, x.float()),
+        lambda: table.index_add(0, ids[1:], x),
+        lambda: table.index_add(2, ids, x),
+        lambda: table.index_select(0, ids.double()),
+        lambda: x.topk(ROWS + 1, 0),
+        lambda: x.quantile(1.5),
+    ):
+        assert isinstance(assert_unchanged(program, may_raise=True), Exception)
+
+
+def test_small_calls_are_declined_with_the_reason(device):
+    table, ids, x = inputs(device)
+    with bt.enable():
+        table.index_add(0, ids, x)
+    assert bt.routing_report().lines[0] == ("index_add", "declined", "too small", 1)
+
+
+@pytest.mark.parametrize("name", [name for name in SUMS if " am" not in name])
+def test_deterministic_routes_every_sum_whatever_its_size(name, device):
+    given = inputs(device, torch.float32, rows=20_000)
+    with bt.enable(deterministic=True):
+        first, second = (SUMS[name](*given) for _ in range(2))
+    assert torch.equal(first, second)
+    assert calls("routed") == 2
+
+
+def test_pytorchs_flag_also_routes_small_sums(device):
+    torch.use_deterministic_algorithms(True)
+    try:
+        with bt.enable():
+            SUMS["index_add"](*inputs(device))
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert calls("routed") == 1
+
+
+def test_a_sum_that_we_cannot_serve_takes_pytorchs_deterministic_kernel(device):
+    x = torch.randn(50_000, 3, device=device)
+    index, zeros = torch.randint(4, x.shape, device=device), torch.zeros(4, 3, device=device)
+    with bt.enable(deterministic=True):
+        results = [zeros.scatter_add(0, index, x) for _ in range(3)]
+        results += [zeros.index_put((index, index % 3), x, accumulate=True) for _ in range(3)]
+    assert calls("declined", "not whole rows") == 6
+    assert all(torch.equal(results[i], results[i + 1]) for i in (0, 1, 3, 4))
+    assert not torch.are_deterministic_algorithms_enabled()
+
+
+def test_a_subclass_sees_only_the_calls_that_it_saw(device, any_size):
+    seen = []
+
+    class Watched(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            seen.append(func.__name__)
+            return super().__torch_function__(func, types, args, kwargs)
+
+    table, ids, _ = inputs(device)
+    with bt.enable():
+        assert type(table.as_subclass(Watched).index_select(0, ids)) is Watched
+    assert (seen, calls("routed")) == (["index_select"], 1)
+
+
+def test_threads_are_routed_and_counted(device, any_size):
+    given = inputs(device)
+    expected = trained("scatter_add_", *given)
+    together = threading.Barrier(4)
+
+    def work(_):
+        together.wait()
+        return [trained("scatter_add_", *given) for _ in range(10)][-1]
+
+    with bt.enable(deterministic=True), ThreadPoolExecutor(4) as pool:
+        for result in pool.map(work, range(4)):
+            torch.testing.assert_close(result, expected)
+    assert calls("routed", "scatter_add_") == calls("routed", "gather") == 40
