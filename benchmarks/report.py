@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from . import models
 from .harness import charts, families
 from .harness.race import Result
 from .harness.tables import cell, markdown_table, mebibytes, number, speed_up
@@ -145,8 +146,15 @@ def _by_k(column: tuple[str, str]) -> tuple[bool, int]:
     return not number.isdigit(), int(number) if number.isdigit() else 0
 
 
+def model_sections(runs: Sequence[Run], _: argparse.Namespace) -> Iterator[Section]:
+    results, table = [run.result for run in runs], models.TABLE
+    figures = list(charts.bars(table, results, _machine(runs[-1].setting)))
+    yield Section(table.name, "benchmarks.models", runs, table.markdown(results), figures)
+
+
 SECTIONS_OF_COMMAND = {
     "benchmarks": family_sections,
+    "benchmarks.models": model_sections,
     "benchmarks.sweep": sweep_sections,
     "benchmarks.sweep_select": select_sweep_sections,
     "benchmarks.sweep_graph": graph_sweep_sections,

@@ -57,6 +57,15 @@ def test_the_sparse_autoencoder_rebuilds_unseen_digits(device):
     assert int(re.search(r"lose under (\d+)%", output)[1]) <= 35
 
 
+def test_unedited_model_learns_alike_and_repeats_under_the_switch(device):
+    stride = "24" if device == "cpu" else "1"
+    output = run_example("unedited_model.py", device, "--steps", "5", "--stride", stride)
+    (first, plain), (_, switched) = re.findall(r"loss ([\d.]+) -> ([\d.]+)", output)
+    assert float(plain) < float(first) and abs(float(switched) - float(plain)) <= 1e-3
+    assert re.search(r"^enable.*two runs agree$", output, re.MULTILINE)
+    assert "aggregate (" in output
+
+
 def test_plans_match_pytorch(device):
     what = "graph replay" if device == "cuda" else "step"
     assert run_example("plans.py", device).splitlines()[-1] == f"every {what} matched PyTorch"
