@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+import torch
 from torch import Tensor
 from torch.autograd import Function
 
@@ -55,7 +56,7 @@ def aggregate(
         >>> aggregate(torch.tensor([1.0, 2.0, 4.0]), graph, torch.tensor([10.0, 1.0, 0.5]))
         tensor([ 0., 12.,  2.])
     """
-    return _reduce(x, weight, edges_for("aggregate", graph, x), reduce)
+    return _reduce(x, weight, edges_for("aggregate", graph, x=x), reduce)
 
 
 def edge_dot(a: Tensor, b: Tensor, graph: Graph) -> Tensor:
@@ -70,7 +71,7 @@ def edge_dot(a: Tensor, b: Tensor, graph: Graph) -> Tensor:
         >>> edge_dot(x, x, graph)
         tensor([11., 25.])
     """
-    edges = edges_for("edge_dot", graph, a)
+    edges = edges_for("edge_dot", graph, a=a)
     return _dot(a, b, *edges, max(a.dim() - 2, 0), False)
 
 
@@ -78,7 +79,10 @@ def _reduce(x: Tensor, weight: Tensor | None, edges: Edges, reduce: str) -> Tens
     if reduce in ("sum", "mean"):
         return sum_messages(x, weight, *edges, reduce == "mean")
     if reduce in ("max", "min"):
-        return pick_messages(x, weight, *edges, reduce == "min")[0]
+        # Only a hint: a derivative that finds no winning edges looks for them.
+        records = x.requires_grad or (weight is not None and weight.requires_grad)
+        tracks = records and torch.is_grad_enabled()
+        return pick_messages(x, weight, *edges, reduce == "min", tracks)[0]
     raise invalid("aggregate", "reduce must be 'sum', 'mean', 'max' or 'min'", repr(reduce))
 
 
@@ -97,7 +101,7 @@ class Aggregate(Function):
         x_grad = weight_grad = shares = None
         if ctx.mean:  # A sum, with each edge weighted by one over its target's count.
             ones = grad.new_ones(edges.num_targets, dtype=accumulator_of(grad.dtype))
-            shares = segment_mean_backward(ones, edges.targets)
+            shares = segment_mean_backward(ones, edges.segments())
         if ctx.needs_input_grad[0]:
             if shares is not None:
                 weight = shares if weight is None else weight * with_trailing_dims(shares, weight)

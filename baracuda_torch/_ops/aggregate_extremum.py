@@ -38,18 +38,26 @@ def _winning_rows(x: Tensor, ends: Tensor, winners: Tensor) -> Tensor:
     return widened(_pick(x, _pick(ends, winners, -1)))
 
 
+def _restore_with_winners(ctx: Any) -> tuple[Any, ...]:
+    edges, x, weight, winners = restore(ctx)
+    if not ctx.tracks:
+        inputs = (None if t is None else t.detach() for t in (x, weight))
+        winners = pick_messages(*inputs, *edges, ctx.smallest, True)[1]
+    return edges, x, weight, winners
+
+
 class AggregateExtremum(Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        x, weight, *edges, _ = inputs
+        x, weight, *edges, ctx.smallest, ctx.tracks = inputs
         if weight is not None:
             ctx.weight_shape, ctx.weight_dtype = weight.shape, weight.dtype
-        wants_x, wants_weight = ctx.needs_input_grad[:2]
+        wants_x, wants_weight = ctx.needs_input_grad[:2] if ctx.tracks else (True, True)
         Edges(*edges).save(ctx, x, weight, output[1], needed=(wants_weight, wants_x, True))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor, _: None) -> Any:
-        edges, x, weight, winners = restore(ctx)
+        edges, x, weight, winners = _restore_with_winners(ctx)
         x_grad = weight_grad = None
         if ctx.needs_input_grad[0]:
             terms = grad if weight is None else widened(grad) * _pick(weight, winners)
@@ -63,7 +71,7 @@ class AggregateExtremum(Function):
 
     @staticmethod
     def jvp(ctx: Any, dx: Tensor | None, dweight: Tensor | None, *_: None) -> Any:
-        edges, x, weight, winners = restore(ctx)
+        edges, x, weight, winners = _restore_with_winners(ctx)
         by_x = by_weight = None
         if dx is not None:
             by_x = _winning_rows(dx, edges.sources, winners)
@@ -97,10 +105,10 @@ _sum_winners = bind(_winners_op, SumWinners)
 
 @fake(_extremum_op)
 def _extremum_fake(x: Tensor, weight: Tensor | None, *rest: Any) -> tuple[Tensor, Tensor]:
-    edges = Edges(*rest[:-1])
+    edges, tracks = Edges(*rest[:6]), rest[7] if len(rest) > 7 else True
     check_messages("aggregate", x, weight, edges)
-    shape = (edges.num_targets, *x.shape[1:])
-    return x.new_empty(shape), edges.sources.new_empty(shape)
+    values = x.new_empty((edges.num_targets, *x.shape[1:]))
+    return values, edges.sources.new_empty((edges.num_targets if tracks else 0, *x.shape[1:]))
 
 
 @fake(_winners_op)

@@ -89,7 +89,7 @@ def edges_of_ids(op: str, sources: Tensor, targets: Tensor, *sizes: int) -> Edge
 
 
 def adjacency_size(num_edges: int, num_targets: int) -> int:
-    return 3 * num_edges + 2 * num_targets + 2
+    return 3 * num_edges + 2 * num_targets + 3
 
 
 def row_count(op: str, name: str, x: Tensor) -> int:

@@ -17,9 +17,10 @@ from .._core.torch_private import is_jit_tracing, is_transform_wrapper
 from .._core.tracing import dispatch
 from .._errors import invalid
 from .edges import Edges, adjacency_size, group_edges
-from .segments import Segments, usable_in_training
+from .segments import Segments, is_loaded, usable_in_training
 
 _FORMAT_VERSION = 1
+_ALWAYS_SKIP = 3  # An id rule: see build_graph.
 _TENSORS = ("sources", "targets", "by_target", "by_source")
 
 _ids_from_offsets = native_op("_ids_from_offsets")
@@ -100,7 +101,7 @@ class Graph(_SourceGrouping):
         if num_targets < 0:
             raise invalid(op, "offsets must be one more than the targets", "none")
         targets = dispatch(_ids_from_offsets, offsets, id_count(op, sources.shape))
-        return build_graph(sources, targets, num_sources, num_targets)
+        return build_graph(sources, targets, num_sources, num_targets, 0, _ALWAYS_SKIP)
 
     @property
     def num_sources(self) -> int:
@@ -216,19 +217,22 @@ def build_graph(
     source_rule: int = 0,
     target_rule: int = 0,
 ) -> Graph:
-    """A Graph whose ids follow the process's setting (0), are strict (1), or wrap (2)."""
+    """A Graph whose ids follow the process's setting (0), are strict (1), wrap (2) or skip (3)."""
     with usable_in_training():
         sizes = num_sources, num_targets
         return _graph_of(group_edges(sources, targets, *sizes, source_rule, target_rule))
 
 
-def edges_for(op: str, graph: Graph, at_sources: Tensor) -> Edges:
-    """The arguments that name ``graph`` in a call that reads ``at_sources`` along its edges."""
+def edges_for(op: str, graph: Graph, **read: Tensor) -> Edges:
+    """The arguments that name ``graph`` in a call. The gradients of ``read`` are sums by source."""
     if not isinstance(graph, Graph):
         raise invalid(op, "graph must be a Graph", type(graph).__name__)
-    if not isinstance(at_sources, Tensor):
-        raise invalid(op, "the first argument must be a tensor", type(at_sources).__name__)
-    return graph._edges(at_sources.requires_grad and torch.is_grad_enabled())
+    records = False
+    for name, x in read.items():
+        if not isinstance(x, Tensor):
+            raise invalid(op, f"{name} must be a tensor", type(x).__name__)
+        records = records or x.requires_grad
+    return graph._edges(records and torch.is_grad_enabled())
 
 
 def _graph_of(edges: Edges) -> Graph:
@@ -239,7 +243,7 @@ def _graph_of(edges: Edges) -> Graph:
 
 
 def _check_loaded(edges: Edges) -> None:
-    """Refuse parts that do not fit together. Whatever they hold, kernels stay within bounds."""
+    """Kernels stay within bounds whatever a file holds, but a damaged one gives wrong numbers."""
     sizes = edges[4:]
     if not all(isinstance(size, int) and size >= 0 for size in sizes):
         raise invalid("Graph", "the saved numbers of nodes must not be negative", sizes)
@@ -253,3 +257,22 @@ def _check_loaded(edges: Edges) -> None:
         if x.dtype not in INDICES or (x.shape != (length,) and not hasattr(edges[0], "placements")):
             rule = f"the saved {name} must hold {length} integers"
             raise invalid("Graph", rule, f"{x.dtype} of shape {list(x.shape)}")
+    if not is_loaded(edges.sources):
+        return
+    for one_way in (edges,) if edges.by_source is None else (edges, edges.reversed()):
+        if not _is_intact(one_way):
+            raise invalid(
+                "Graph", "the saved groupings must be those of the edges", "a damaged one"
+            )
+
+
+def _is_intact(edges: Edges) -> bool:
+    fresh = group_edges(*edges[:2], *edges[4:], _ALWAYS_SKIP, _ALWAYS_SKIP)
+
+    def parts(e: Edges) -> list[Tensor]:
+        # The order in which the targets are visited is free, and is followed by two flags.
+        end = len(e.by_target) - 2
+        head, visits, flags = e.by_target.tensor_split([end - e.num_targets, end])
+        return [e.sources, e.targets, head, visits.sort().values, flags]
+
+    return all(map(torch.equal, parts(edges), parts(fresh)))

@@ -25,10 +25,9 @@ from .edges import (
     restore,
     row_count,
     sum_of,
-    with_trailing_dims,
 )
 from .graph import Graph, edges_for
-from .segment import widened
+from .segment import segment_sum, widened
 from .segment_softmax import segment_softmax
 
 _score_op = native_op("_gatv2_score")
@@ -52,9 +51,7 @@ def gatv2_score(
         >>> gatv2_score(x, x, torch.tensor([1.0, 2.0]), graph)
         tensor([ 2., 14.])
     """
-    edges = edges_for("gatv2_score", graph, a)
-    if edges.by_source is None:  # The gradient of att has a part at the sources too.
-        edges = edges_for("gatv2_score", graph, att)
+    edges = edges_for("gatv2_score", graph, a=a, att=att)
     return _score_edges(a, b, att, edges, negative_slope)
 
 
@@ -69,7 +66,7 @@ def graph_attention(x: Tensor, graph: Graph, scores: Tensor) -> Tensor:
         >>> graph_attention(torch.tensor([2.0, 4.0]), graph, torch.tensor([7.0, 7.0]))
         tensor([0., 3.])
     """
-    return _attend(x, edges_for("graph_attention", graph, x), scores)
+    return _attend(x, edges_for("graph_attention", graph, x=x), scores)
 
 
 def _attend(x: Tensor, edges: Edges, scores: Tensor) -> Tensor:
@@ -89,10 +86,10 @@ def _score_edges(a: Tensor, b: Tensor, att: Tensor, edges: Edges, slope: float) 
     return _score(a, b, att.unsqueeze(0), *edges, real if integer is None else float(integer))
 
 
-def _where_reached(x: Tensor, edges: Edges) -> Tensor:
-    """``x`` at the targets that have an edge, and 0 at the others, even where it is NaN."""
+def _sum_over_reached(x: Tensor, edges: Edges) -> Tensor:
+    """The sum, as one row, of the targets that have an edge. The others may hold NaN."""
     counts = sum_messages(x.new_ones(edges.num_sources), None, *edges, False)
-    return torch.where(with_trailing_dims(counts, x) > 0, x, 0)
+    return segment_sum(x, (counts == 0).int(), 2, deterministic=True)[:1]
 
 
 class Gatv2Score(Function):
@@ -113,9 +110,7 @@ class Gatv2Score(Function):
 
         def at_targets(other: Tensor, own: Tensor, edges: Edges, wants_own: bool) -> Any:
             gates = _gated_sum(other, own, grad, *edges, ctx.slope)
-            att_part = (
-                (_where_reached(own, edges) * gates).sum(0, keepdim=True) if wants_att else None
-            )
+            att_part = _sum_over_reached(own * gates, edges) if wants_att else None
             return (gates * att).to(own.dtype) if wants_own else None, att_part
 
         a_grad = b_grad = by_a = by_b = None

@@ -9,6 +9,8 @@ namespace baracuda {
 // Nodes and edges are counted in 32 bits, unsigned.
 constexpr int64_t kMaxGraphSize = int64_t{UINT32_MAX} - 1024;
 
+constexpr int kLongTarget = 128;
+
 // Reads int32 or int64 values below 2^32 by their low words, which needs no branch on the width.
 struct LowWords {
   BARACUDA_INLINE LowWords(Indices indices)
@@ -27,7 +29,7 @@ struct LowWords {
 template <class Array>
 struct AdjacencyParts {
   static constexpr int64_t size(int64_t edges, int64_t targets) {
-    return 3 * edges + 2 * targets + 2;
+    return 3 * edges + 2 * targets + 3;
   }
 
   template <class Flat>
@@ -37,12 +39,14 @@ struct AdjacencyParts {
         sources(flat.from(2 * edge_count)),
         offsets(flat.from(3 * edge_count)),
         visits(flat.from(3 * edge_count + target_count + 1)),
-        reordered(flat.from(3 * edge_count + 2 * target_count + 1)) {}
+        reordered(flat.from(3 * edge_count + 2 * target_count + 1)),
+        has_long(flat.from(3 * edge_count + 2 * target_count + 2)) {}
 
   Array targets, edges, sources;  // for each place; the first two are a Grouping
   Array offsets;                  // each target's first place, then the first skipped one
   Array visits;                   // the targets, in the order that suits the GPU
   Array reordered;                // one flag: some edge's place is not its number
+  Array has_long;                 // another: some target has more than kLongTarget edges
 };
 using MutableAdjacency = AdjacencyParts<MutableIndices>;
 

@@ -7,10 +7,10 @@ namespace {
 
 constexpr const char* kOp = "Graph";
 
-// Code 0 follows the process's setting.
+// The codes of IdRule, except that 0 follows the process's setting, and 3 always skips.
 IdRule rule_of(int64_t code) {
-  if (!in_range(code, 3)) fail(kOp, "an id rule must be 0, 1 or 2, got ", code);
-  return code == 0 ? id_rule() : static_cast<IdRule>(code);
+  if (!in_range(code, 4)) fail(kOp, "an id rule must be from 0 to 3, got ", code);
+  return code == 0 ? id_rule() : code == 3 ? IdRule::kSkip : static_cast<IdRule>(code);
 }
 
 void require_room(const GraphSize& size, bool wide) {

@@ -68,16 +68,18 @@ class GraphCall : public Call {
     return {keep(copy_of(x)).read(), x.elements_after(0) * size_of(x.dtype)};
   }
 
-  // The same, and on the GPU with each head as whole aligned vectors.
-  Rows vector_rows(const Operand& x, const GraphProblem& p) {
+  // The same, and on the GPU with each head as whole aligned vectors. A swept table's rows also
+  // start at a cache line.
+  Rows vector_rows(const Operand& x, const GraphProblem& p, bool swept = false) {
     const Rows plain = rows(x);
     if constexpr (kHasCuda) {
-      const int64_t width = padded_width(p);
-      if (stream.target.cuda && (width != p.width || !plain.has_vectors())) {
-        void* padded = keep(allocate({x.sizes[0], p.heads, width}, x.dtype)).write();
-        gpu::pad_heads(stream, plain, size_of(x.dtype), x.sizes[0], p.heads, p.width, width,
-                       padded);
-        return {padded, p.heads * width * size_of(x.dtype)};
+      const int size = size_of(x.dtype), alignment = swept ? GraphTuning::kPieceBytes : 16;
+      const int64_t width = padded_width(p), count = x.sizes[0];
+      if (stream.target.cuda && (width != p.width || !plain.is_aligned_to(alignment))) {
+        const int64_t row_bytes = round_up(p.heads * width * size, alignment);
+        void* padded = keep(allocate({count, row_bytes}, DType::kUInt8)).write();
+        gpu::pad_heads(stream, plain, size, count, p.heads, p.width, width, padded, row_bytes);
+        return {padded, row_bytes};
       }
     }
     return plain;

@@ -17,7 +17,7 @@ struct Rows {
   BARACUDA_INLINE const T* row(int64_t index) const {
     return reinterpret_cast<const T*>(static_cast<const char*>(data) + index * row_bytes);
   }
-  bool has_vectors() const { return is_aligned(data, 16) && row_bytes % 16 == 0; }
+  bool is_aligned_to(int bytes) const { return is_aligned(data, bytes) && row_bytes % bytes == 0; }
 };
 
 struct GraphProblem {
@@ -33,9 +33,12 @@ struct GraphProblem {
 enum class Fold {
   kSum,       // the sum of weight * x
   kExtremum,  // the largest or smallest weight * x, and the edge that carried it
+  kExtreme,   // the same without the edge
   kGated,     // the sum of weight * gate(x + own row): the gradient of GATv2's score
   kWinners,   // the sum of x where the source's `winners` name the edge: that of an extremum
 };
+
+constexpr bool is_extreme(Fold fold) { return fold == Fold::kExtremum || fold == Fold::kExtreme; }
 
 enum class Weighting { kNone, kHead, kColumn };
 
@@ -98,9 +101,9 @@ namespace gpu {
 void copy_edges(const Stream& stream, const GraphSize& size, const EdgeArgs& args);
 void complete_adjacency(const Stream& stream, const GraphSize& size, Indices sources,
                         const MutableAdjacency& out);
-// Copies `count` rows, and pads each head to `padded_width` columns.
+// Copies `count` rows to `out_row_bytes` apart, and pads each head to `padded_width` columns.
 void pad_heads(const Stream& stream, Rows rows, int element_size, int64_t count, int64_t heads,
-               int64_t width, int64_t padded_width, void* out);
+               int64_t width, int64_t padded_width, void* out, int64_t out_row_bytes);
 void sum_messages(const Stream& stream, const AggregateProblem& problem, const AggregateArgs& args,
                   void* workspace);
 void pick_messages(const Stream& stream, const AggregateProblem& problem, const AggregateArgs& args,

@@ -60,4 +60,24 @@ struct Folder<A, Fold::kExtremum> {
   }
 };
 
+template <class A>
+struct Folder<A, Fold::kExtreme> {
+  using State = A;
+  using Total = A;
+
+  BARACUDA_INLINE static State start(uint32_t) { return -std::numeric_limits<A>::infinity(); }
+  BARACUDA_INLINE static State add(State best, const Message<A>& m, A) {
+    return merge(best, m.weight * m.value);
+  }
+  BARACUDA_INLINE static Total merge(Total best, State item) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+    if constexpr (std::is_same_v<A, float>) {
+      asm("max.NaN.f32 %0, %0, %1;" : "+f"(best) : "f"(item));
+      return best;
+    }
+#endif
+    return blend((item > best) | (item != item), item, best);
+  }
+};
+
 }  // namespace baracuda

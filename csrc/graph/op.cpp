@@ -67,22 +67,29 @@ Operand fold(GraphCall& call, const Operand& x, const FoldRequest& request) {
       call.allocate(x.shape_with(0, p.size.targets), p.widens ? accumulator_of(x.dtype) : x.dtype);
   if (out.numel == 0) return out;
 
-  AggregateArgs args{call.adjacency(), call.vector_rows(x, p)};
+  const Target& target = call.stream.target;
+  const bool swept = target.cuda && is_swept(p, target);
+  AggregateArgs args{call.adjacency(),
+                     sums_numbers(p) ? call.rows(x) : call.vector_rows(x, p, swept)};
   if (p.weighting == Weighting::kColumn) args.weights = call.vector_rows(*weight, p);
-  if (p.weighting == Weighting::kHead)
-    args.weights = {call.keep(call.contiguous(*weight)).read(), p.heads * size_of(weight->dtype)};
+  if (p.weighting == Weighting::kHead) {
+    // The GPU widens its weights as it puts them in order.
+    if (!target.cuda) p.weight_dtype = accumulator_of(x.dtype);
+    const Operand& packed = call.keep(call.contiguous(call.converted(*weight, p.weight_dtype)));
+    args.weights = {packed.read(), p.heads * size_of(p.weight_dtype)};
+  }
   if (request.own) args.own = call.vector_rows(*request.own, p);
-  if (request.winners) args.winners = call.vector_rows(*request.winners, p);
+  if (request.winners) args.winners = call.vector_rows(*request.winners, p, swept);
   if (request.out_winners) args.out_winners = request.out_winners->mutable_indices();
   args.out = out.write();
   args.mean = request.mean;
   args.smallest = request.smallest;
   args.slope = request.slope;
-  if (!call.stream.target.cuda) {
+  if (!target.cuda) {
     cpu::aggregate(p, args);
   } else if constexpr (kHasCuda) {
-    const Scratch scratch = call.allocate_workspace(bytes_for<AggregateBuffers>(p));
-    const auto launch = p.fold == Fold::kExtremum ? gpu::pick_messages : gpu::sum_messages;
+    const Scratch scratch = call.allocate_workspace(bytes_for<AggregateBuffers>(p, target));
+    const auto launch = is_extreme(p.fold) ? gpu::pick_messages : gpu::sum_messages;
     launch(call.stream, p, args, scratch.data());
   }
   return out;
@@ -98,14 +105,17 @@ Tensor aggregate(Tensor x_tensor, std::optional<Tensor> weight, BARACUDA_EDGES_P
   return fold(call, x, request).tensor;
 }
 
+// Unless it `tracks` the winning edges, the second result has no rows.
 std::tuple<Tensor, Tensor> aggregate_extremum(Tensor x_tensor, std::optional<Tensor> weight,
-                                              BARACUDA_EDGES_PARAMETERS, bool smallest) {
+                                              BARACUDA_EDGES_PARAMETERS, bool smallest,
+                                              bool tracks) {
   GraphCall call("aggregate", x_tensor, BARACUDA_EDGES);
   const Operand x = call.table("x", x_tensor, num_sources, "sources");
-  FoldRequest request{Fold::kExtremum};
+  FoldRequest request{tracks ? Fold::kExtremum : Fold::kExtreme};
   if (weight) request.weight = weight_of(call, *weight, x);
   request.smallest = smallest;
-  request.out_winners = call.allocate(x.shape_with(0, num_targets), call.sources.dtype);
+  request.out_winners =
+      call.allocate(x.shape_with(0, tracks ? num_targets : 0), call.sources.dtype);
   return {fold(call, x, request).tensor, request.out_winners->tensor};
 }
 
@@ -145,11 +155,13 @@ Tensor dots(GraphCall& call, Term term, const Operand& a, const Operand& b,
       call.allocate(edge_shape(call, a, head_dims), widens ? accumulator_of(a.dtype) : a.dtype);
   if (out.numel == 0) return out.tensor;
   const bool grouped = call.stream.target.cuda && !dots_directly(p, term);
-  const auto rows = [&](const Operand& x) {
-    return grouped ? call.vector_rows(x, p) : call.rows(x);
+  const auto rows = [&](const Operand& x, bool gathered = false) {
+    return grouped ? call.vector_rows(x, p, gathered && is_swept(p, call.stream.target))
+                   : call.rows(x);
   };
-  DotArgs args{call.adjacency(), call.sources.indices(), call.targets.indices(), term, rows(a),
-               rows(b)};
+  DotArgs args{call.adjacency(),       call.sources.indices(),
+               call.targets.indices(), term,
+               rows(a, true),          rows(b)};
   if (factors) args.factors = rows(*factors);
   if (term == Term::kLeaky) args.factors.row_bytes = 0;
   args.out = out.write();
@@ -212,7 +224,7 @@ void add_kernels(Library& m) {
 STABLE_TORCH_LIBRARY_FRAGMENT(baracuda, m) {
   m.def("_aggregate(Tensor x, Tensor? weight, " EDGES ", bool mean) -> Tensor");
   m.def("_aggregate_extremum(Tensor x, Tensor? weight, " EDGES
-        ", bool smallest) -> (Tensor, Tensor)");
+        ", bool smallest, bool tracks=True) -> (Tensor, Tensor)");
   m.def("_aggregate_winners(Tensor x, Tensor winners, " EDGES ") -> Tensor");
   m.def("_edge_dot(Tensor a, Tensor b, " EDGES ", int kept_dims, bool widen) -> Tensor");
   m.def("_gatv2_score(Tensor a, Tensor b, Tensor att, " EDGES ", float slope) -> Tensor");

@@ -2,14 +2,8 @@
 #pragma once
 
 #include <cstdint>
-#include <cstdlib>
 
 namespace baracuda {
-
-inline int knob(const char* name, int fallback) {  // KNOB
-  const char* text = getenv(name);
-  return text ? atoi(text) : fallback;
-}
 
 struct GraphTuning {
   // A target's edges are cut into items of this many, counted from its first edge. A float32 sum
@@ -21,28 +15,40 @@ struct GraphTuning {
   // Lanes that read this many edges at once, and 16 bytes each of their rows: a piece.
   static constexpr int kBatch = 8;
   static constexpr int kPieceBytes = 16 * kBatch;
-  static constexpr int kThreads = 256;
+
+  // A block lasts as long as its longest item, so blocks are small. Where targets have many edges
+  // they differ less, and the targets of a larger block may find each other's rows in L1.
+  static constexpr int kFewThreads = 128, kManyThreads = 256, kMinDegreeForManyThreads = 24;
+  // Lanes that take several pieces of a row share each edge's shuffles, which compete with the
+  // loads for L1. That makes fewer warps, so it takes a wide row, and this many of them left for
+  // each multiprocessor.
+  static constexpr int kSumSpan = 2, kDotSpan = 4, kMinSpannedVectors = 32, kMinSpannedWarps = 128;
 
   // Targets are visited longest first within windows of this many. Items that share a warp then
   // end together, and a graph whose neighbours have near numbers keeps its locality.
   static constexpr int kWindowTargets = 1024;
   // A warp takes short items in several rounds, up to about this many edges, so long as that
-  // leaves each multiprocessor this many warps.
+  // leaves each multiprocessor this many warps. Past kWarpRowBytes of targets' rows for each warp,
+  // the neighbourhoods that are open at once no longer fit L2.
   static constexpr int kRoundEdges = 64;
-  static constexpr int kMinWarpsPerMultiprocessor = 128;
+  static constexpr int kMinWarpsPerMultiprocessor = 64;
+  static constexpr int kWarpRowBytes = 4096;
 
-  // A table over this share of L2 is swept in slabs of columns that fit it, if its rows are read
-  // often enough to repay reading the edges once for each slab.
-  static constexpr double kSlabShareOfL2 = 0.62;
+  // A table larger than L2 is swept in slabs of columns that fill this share of it, if its rows
+  // are read often enough to repay reading the edges once for each slab. Dots pay more for each
+  // slab. Even a single piece that overfills L2 a little does better than whole rows.
+  static constexpr double kSumSlabShare = 0.62, kDotSlabShare = 0.85, kMaxPieceShare = 1.2;
   static constexpr int kMinSweptDegree = 4;
+  // Slabs must be whole cache lines. Other rows are first copied, which takes more to repay.
+  static constexpr double kMinCopiedShare = 1.5;
+  static constexpr int kMinCopiedDegree = 12;
 
   // Up to this many bytes in a row, a thread takes a whole dot, in the caller's order.
   static constexpr int kMaxDirectRowBytes = 16;
   // The most vectors that a lane sums for one edge before the result goes through memory.
   static constexpr int kMaxDotSteps = 64;
 
-  // The CPU folds this many columns at a time, and asks for rows this many edges ahead.
-  static constexpr int kCpuColumns = 256;
+  // The CPU asks for the start of a row this many edges ahead.
   static constexpr int kCpuLookAhead = 8;
   static constexpr int kCpuPrefetchBytes = 1024;
 };

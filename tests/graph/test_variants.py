@@ -2,8 +2,8 @@
 
 import pytest
 import torch
-from support.generators import FLOATS, HALVES
-from support.graphs import Problem, edges_of_degrees
+from support.generators import FLOATS, HALVES, small_integers
+from support.graphs import Problem, aggregate, edge_dot, edges_of_degrees
 
 import baracuda_torch as bt
 
@@ -27,6 +27,15 @@ def test_aggregate(problem, reduce, dtype):
             problem.check_aggregate(row, dtype, weight_dims, reduce)
 
 
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_extremes_that_need_no_winning_edges(problem, dtype):
+    for row in ROWS:
+        for weight_dims in range(len(row) + 1):
+            problem.check_without_gradients(
+                row, dtype, weight_dims, "min" if weight_dims % 2 else "max"
+            )
+
+
 @pytest.mark.parametrize("dtype", HALVES, ids=str)
 @pytest.mark.parametrize("reduce", ["sum", "mean", "max"])
 def test_float32_weights_beside_16_bits(problem, reduce, dtype):
@@ -37,7 +46,7 @@ def test_float32_weights_beside_16_bits(problem, reduce, dtype):
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_dots(problem, dtype):
-    for row in [*ROWS, (16,), (8, 1), (3, 1), (11, 4)]:
+    for row in [*ROWS, (16,), (192,), (3, 128), (8, 1), (3, 1), (11, 4)]:
         problem.check_dot(row, dtype)
         problem.check_gatv2(row, dtype)
 
@@ -53,6 +62,8 @@ def test_a_hub_merged_over_two_levels(device, hub):
     problem = Problem(edges_of_degrees([5, hub, 0, 300], 50), 50, 4, device)
     for reduce in "sum", "max":
         problem.check_aggregate((5,), torch.float32, 0, reduce)
+    problem.check_without_gradients((5,), torch.float32, 0, "min")
+    problem.check_aggregate((), torch.float32, 0)
     problem.check_gatv2((8,), torch.float64)
 
 
@@ -63,12 +74,28 @@ def test_short_targets_taken_in_rounds(device):
     problem.check_dot((8,), torch.float32)
 
 
-@pytest.mark.parametrize("row", [(72,), (3, 32), (5, 16)], ids=str)
+def test_lanes_that_span_several_pieces(device):
+    targets = 80_000 if device == "cuda" else 2100
+    problem = Problem(edges_of_degrees([*[1] * targets, 9, 300], 50), 50, targets + 2, device)
+    problem.check_aggregate((128,), torch.float32, 0)
+    problem.check_dot((2, 128), torch.float32)
+
+
+def test_a_graph_with_no_long_target(device):
+    problem = Problem(edges_of_degrees([128, 0, 128, 100], 50), 50, 4, device)
+    problem.check_aggregate((8,), torch.float32, 0)
+
+
+@pytest.mark.parametrize("row", [(105,), (128,), (3, 32), (6, 16)], ids=str)
 def test_a_table_swept_in_slabs(device, row):
     """One 128-byte piece of each row fills about half of L2."""
     nodes = torch.cuda.get_device_properties().L2_cache_size // 256 if device == "cuda" else 512
-    problem = Problem(edges_of_degrees([4 * nodes // 500 + 1] * 500, nodes), nodes, 500, device)
-    problem.check_aggregate(row, torch.float32, len(row) - 1)
+    problem = Problem(edges_of_degrees([12 * nodes // 500 + 1] * 500, nodes), nodes, 500, device)
+    x, b = (small_integers((count, *row), torch.float32).to(device) for count in problem.sizes)
+    weight = small_integers((problem.graph.num_edges, *row[:-1]), torch.float32).to(device)
+    ends = [end.to(device) for end in problem.ends]
+    assert torch.equal(bt.aggregate(x, problem.graph, weight), aggregate(x, *ends, 500, weight))
+    assert torch.equal(bt.edge_dot(x, b, problem.graph), edge_dot(x, b, *ends))
 
 
 def test_int64_groupings(problem):

@@ -126,6 +126,13 @@ class Problem:
             **({"ulps": 2, "slack": 200 * eps} if reduce == "mean" else {}),
         )
 
+    def check_without_gradients(self, row, dtype, weight_dims, reduce):
+        x = self._tables(row, dtype)[0]
+        weight = small_integers((self.graph.num_edges, *row[:weight_dims]), dtype)
+        out = bt.aggregate(x.to(self.device), self.graph, weight.to(self.device), reduce=reduce)
+        expected = aggregate(x.double(), *self.ends, self.sizes[1], weight.double(), reduce=reduce)
+        assert_rounds_to(out, expected, f"{reduce} of {row} {dtype}, {weight_dims=}")
+
     def check_dot(self, row, dtype):
         check_with_gradients(
             lambda a, b: bt.edge_dot(a, b, self.graph),

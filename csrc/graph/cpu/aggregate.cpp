@@ -4,135 +4,139 @@
 namespace baracuda::cpu {
 namespace {
 
-template <class T, Fold kFold>
-class TargetFolder {
+// The states of kCount columns, few enough to stay in registers. An extremum's edges are held apart
+// from its values, so that both fill vectors.
+template <class A, Fold kFold, int kCount>
+struct Block {
+  using State = typename Folder<A, kFold>::State;
+
+  A values[kCount];
+  uint32_t edges[kCount];
+
+  State get(int c) const {
+    if constexpr (kFold == Fold::kExtremum) {
+      return {values[c], edges[c]};
+    } else {
+      return values[c];
+    }
+  }
+  void set(int c, State state) {
+    if constexpr (kFold == Fold::kExtremum) {
+      values[c] = state.score;
+      edges[c] = state.row;
+    } else {
+      values[c] = state;
+    }
+  }
+};
+
+// Where a block lies.
+struct Columns {
+  uint32_t target;
+  int64_t head, first;
+};
+
+template <class T, Fold kFold, bool kByColumn, int kCount>
+auto fold_item(const AggregateProblem& p, const AggregateArgs& args, const Columns& at,
+               int64_t begin, int64_t end) {
   using A = Accumulator<T>;
   using F = Folder<A, kFold>;
-  using State = typename F::State;
-  static constexpr int kColumns = GraphTuning::kCpuColumns, kItemEdges = GraphTuning::kItemEdges;
-  // Edges that a sum adds in one pass over its states.
-  static constexpr int kFused = kFold == Fold::kSum ? 4 : 1;
-
- public:
-  TargetFolder(const AggregateProblem& p, const AggregateArgs& args) : p_(p), args_(args) {}
-
-  void fold(uint32_t target) {
-    for (int64_t head = 0; head < p_.heads; ++head) {
-      for (int64_t done = 0; done < p_.width; done += kColumns) {
-        const int count = std::min<int64_t>(kColumns, p_.width - done);
-        fold_run({target, head, head * p_.width + done, count});
-      }
+  const Adjacency& graph = args.graph;
+  const A sign = is_extreme(kFold) && args.smallest ? -1 : 1, slope = args.slope;
+  const bool weighted = p.weighting == Weighting::kHead, reordered = graph.reordered[0];
+  const T* own = kFold == Fold::kGated ? args.own.row<T>(at.target) + at.first : nullptr;
+  Block<A, kFold, kCount> block;
+  for (int c = 0; c < kCount; ++c) block.set(c, F::start(begin < end ? graph.edge_at(begin) : 0));
+  for (int64_t place = begin; place < end; ++place) {
+    // Blocks of less than a few cache lines leave it to the first to ask for the whole row.
+    if (kCount > 16) {
+      prefetch_source<T>(graph, args.x, at.first, kCount, place);
+    } else if (at.first == 0 && p.columns() * sizeof(T) > 16) {
+      prefetch_source<T>(graph, args.x, 0, p.columns(), place);
     }
+    const uint32_t source = graph.source_at(place), edge = reordered ? graph.edge_at(place) : place;
+    const T* row = args.x.row<T>(source) + at.first;
+    const T* weights = kByColumn ? args.weights.row<T>(edge) + at.first : nullptr;
+    const uint32_t* winners =
+        kFold == Fold::kWinners ? args.winners.row<uint32_t>(source) + at.first : nullptr;
+    const A weight = weighted ? sign * args.weights.row<A>(edge)[at.head] : sign;
+    const auto add = [&](int c) {
+      const Message<A> message{kByColumn ? sign * static_cast<A>(weights[c]) : weight,
+                               static_cast<A>(row[c]),
+                               kFold == Fold::kGated ? static_cast<A>(own[c]) : 0, edge,
+                               kFold == Fold::kWinners ? winners[c] : 0};
+      block.set(c, F::add(block.get(c), message, slope));
+    };
+    for_each_column<kCount>(add);
   }
+  return block;
+}
 
- private:
-  // Some columns of one head of one target.
-  struct Run {
-    uint32_t target;
-    int64_t head, column;
-    int count;
+template <class T, Fold kFold, bool kByColumn, int kCount>
+void fold_block(const AggregateProblem& p, const AggregateArgs& args, const Columns& at) {
+  using A = Accumulator<T>;
+  using F = Folder<A, kFold>;
+  constexpr int kItem = GraphTuning::kItemEdges;
+  const Places places = args.graph.places_of(at.target);
+  const int64_t begin = places.begin, end = places.end;
+  const auto item_from = [&](int64_t first) {
+    return fold_item<T, kFold, kByColumn, kCount>(p, args, at, first, std::min(first + kItem, end));
   };
-
-  void fold_run(const Run& run) {
-    const auto [begin, end] = args_.graph.places_of(run.target);
-    const bool has_parts = end - begin > kItemEdges;
-    int64_t first = begin;
-    do {
-      fold_item(run, first, std::min<int64_t>(first + kItemEdges, end));
-      for (int c = 0; has_parts && c < run.count; ++c) {
-        totals_[c] = first == begin ? states_[c] : F::merge(totals_[c], states_[c]);
-      }
-    } while ((first += kItemEdges) < end);
-    for (int c = 0; has_parts && c < run.count; ++c) states_[c] = totals_[c];
-    finish(run, end - begin);
+  auto block = item_from(begin);
+  if (end - begin > kItem) {
+    typename F::Total totals[kCount];
+    for (int c = 0; c < kCount; ++c) totals[c] = block.get(c);
+    for (int64_t first = begin + kItem; first < end; first += kItem) {
+      const auto item = item_from(first);
+      for (int c = 0; c < kCount; ++c) totals[c] = F::merge(totals[c], item.get(c));
+    }
+    for (int c = 0; c < kCount; ++c) block.set(c, totals[c]);
   }
 
-  void fold_item(const Run& run, int64_t place, int64_t end) {
-    const State start = F::start(place < end ? args_.graph.edge_at(place) : 0);
-    if (run.count == 1 && p_.weighting != Weighting::kColumn) {
-      State state = start;  // in a register
-      for (; place < end; ++place)
-        add_edges<1, false>({run.target, run.head, run.column, 1}, place, &state);
-      states_[0] = state;
-      return;
-    }
-    std::fill_n(states_, run.count, start);
-    if constexpr (kFold == Fold::kSum || kFold == Fold::kExtremum) {
-      if (p_.weighting == Weighting::kColumn) {
-        for (; place < end; ++place) add_edges<1, true>(run, place, states_);
+  const int64_t out = at.target * p.columns() + at.first;
+  if (is_extreme(kFold)) {
+    const A sign = args.smallest ? -1 : 1;
+    for (A& value : block.values) value = begin < end ? sign * value : 0;
+  } else if (args.mean && begin < end) {
+    for (A& value : block.values) value /= end - begin;
+  }
+  for (int c = 0; c < kCount; ++c) write_result<T>(args.out, p.widens, out + c, block.values[c]);
+  if constexpr (kFold == Fold::kExtremum) {
+    switch_indices(args.out_winners.from(out), [&](auto* winners) {
+      for (int c = 0; c < kCount; ++c) winners[c] = begin < end ? int64_t{block.edges[c]} : -1;
+    });
+  }
+}
+
+// Covers each head with blocks of kCount columns. The last may overlap the one before it.
+template <class T, Fold kFold, bool kByColumn, int kCount>
+void fold_blocks(const AggregateProblem& problem, const AggregateArgs& arguments, int64_t first,
+                 int64_t last) {
+  vectorised([=] {
+    const AggregateProblem p = problem;
+    const AggregateArgs args = arguments;
+    for (int64_t target = first; target < last; ++target) {
+      for (int64_t head = 0; head < p.heads; ++head) {
+        for (int64_t done = 0; done < p.width; done += kCount) {
+          const int64_t column = head * p.width + std::min(done, p.width - kCount);
+          fold_block<T, kFold, kByColumn, kCount>(p, args,
+                                                  {static_cast<uint32_t>(target), head, column});
+        }
       }
     }
-    if constexpr (kFused > 1) {
-      for (; place + kFused <= end; place += kFused) add_edges<kFused, false>(run, place, states_);
-    }
-    for (; place < end; ++place) add_edges<1, false>(run, place, states_);
-  }
+  });
+}
 
-  template <int kEdges, bool kByColumn>
-  void add_edges(const Run& run, int64_t place, State* __restrict states) const {
-    const Adjacency& graph = args_.graph;
-    const A sign = kFold == Fold::kExtremum && args_.smallest ? -1 : 1, slope = args_.slope;
-    const T* own = kFold == Fold::kGated ? args_.own.row<T>(run.target) + run.column : nullptr;
-    const T *rows[kEdges], *column_weights[kEdges];
-    const uint32_t* winners[kEdges];
-    uint32_t edges[kEdges];
-    A weights[kEdges];
-    for (int k = 0; k < kEdges; ++k) {
-      if (run.column == 0 && run.count > 1)
-        prefetch_source<T>(graph, args_.x, p_.columns(), place + k);
-      const uint32_t source = graph.source_at(place + k);
-      edges[k] = graph.edge_at(place + k);
-      rows[k] = args_.x.row<T>(source) + run.column;
-      weights[k] = sign * head_weight(edges[k], run.head);
-      if (kByColumn) column_weights[k] = args_.weights.row<T>(edges[k]) + run.column;
-      if (kFold == Fold::kWinners) winners[k] = args_.winners.row<uint32_t>(source) + run.column;
-    }
-    BARACUDA_INDEPENDENT
-    for (int c = 0; c < run.count; ++c) {
-      State state = states[c];
-      for (int k = 0; k < kEdges; ++k) {
-        state =
-            F::add(state,
-                   {kByColumn ? sign * static_cast<A>(column_weights[k][c]) : weights[k],
-                    static_cast<A>(rows[k][c]), kFold == Fold::kGated ? static_cast<A>(own[c]) : 0,
-                    edges[k], kFold == Fold::kWinners ? winners[k][c] : 0},
-                   slope);
-      }
-      states[c] = state;
-    }
+template <class T, Fold kFold, bool kByColumn>
+auto blocks_for(int64_t width) {
+  // Only the most common fold has a version that fills all the vector registers.
+  if constexpr (std::is_same_v<T, float> && kFold == Fold::kSum && !kByColumn) {
+    if (width >= 64) return fold_blocks<T, kFold, kByColumn, 64>;
   }
-
-  A head_weight(uint32_t edge, int64_t head) const {
-    if (p_.weighting != Weighting::kHead) return 1;
-    if (kIsHalf<T> && p_.weight_dtype == p_.dtype)
-      return static_cast<A>(args_.weights.row<T>(edge)[head]);
-    return args_.weights.row<A>(edge)[head];
-  }
-
-  void finish(const Run& run, uint32_t edges) {
-    const int64_t first = run.target * p_.columns() + run.column;
-    if constexpr (kFold == Fold::kExtremum) {
-      const A sign = args_.smallest ? -1 : 1;
-      for (int c = 0; c < run.count; ++c) {
-        write_result<T>(args_.out, false, first + c, edges ? sign * states_[c].score : 0);
-      }
-      switch_indices(args_.out_winners.from(first), [&](auto* winners) {
-        for (int c = 0; c < run.count; ++c) winners[c] = edges ? int64_t{states_[c].row} : -1;
-      });
-    } else {
-      if (args_.mean && edges) {
-        for (int c = 0; c < run.count; ++c) states_[c] /= edges;
-      }
-      for (int c = 0; c < run.count; ++c)
-        write_result<T>(args_.out, p_.widens, first + c, states_[c]);
-    }
-  }
-
-  const AggregateProblem p_;
-  const AggregateArgs args_;
-  alignas(64) State states_[kColumns];
-  typename F::Total totals_[kColumns];
-};
+  return width >= 16  ? fold_blocks<T, kFold, kByColumn, 16>
+         : width >= 4 ? fold_blocks<T, kFold, kByColumn, 4>
+                      : fold_blocks<T, kFold, kByColumn, 1>;
+}
 
 // The first target with at least `work` edges and targets before it.
 int64_t target_after(const Adjacency& graph, int64_t work) {
@@ -150,12 +154,12 @@ int64_t target_after(const Adjacency& graph, int64_t work) {
 
 template <class T, Fold kFold>
 void fold_targets(const AggregateProblem& p, const AggregateArgs& args) {
+  auto fold = blocks_for<T, kFold, false>(p.width);
+  if constexpr (kFold == Fold::kSum || is_extreme(kFold)) {
+    if (p.weighting == Weighting::kColumn) fold = blocks_for<T, kFold, true>(p.width);
+  }
   parallel_for(p.size.edges + p.size.targets, p.columns(), [&](int64_t begin, int64_t end) {
-    const int64_t first = target_after(args.graph, begin), last = target_after(args.graph, end);
-    vectorised([=] {
-      TargetFolder<T, kFold> folder(p, args);
-      for (int64_t target = first; target < last; ++target) folder.fold(target);
-    });
+    fold(p, args, target_after(args.graph, begin), target_after(args.graph, end));
   });
 }
 
@@ -166,6 +170,7 @@ void aggregate(const AggregateProblem& p, const AggregateArgs& args) {
     using T = decltype(zero);
     if (p.fold == Fold::kSum) return fold_targets<T, Fold::kSum>(p, args);
     if (p.fold == Fold::kExtremum) return fold_targets<T, Fold::kExtremum>(p, args);
+    if (p.fold == Fold::kExtreme) return fold_targets<T, Fold::kExtreme>(p, args);
     if (p.fold == Fold::kGated) return fold_targets<T, Fold::kGated>(p, args);
     fold_targets<T, Fold::kWinners>(p, args);
   });

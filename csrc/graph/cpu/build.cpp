@@ -43,6 +43,10 @@ void complete_adjacency(const GraphSize& size, Indices sources, const MutableAdj
     if (moved) reordered = true;
   });
   out.reordered.set(0, reordered);
+  int64_t target = 0;
+  while (target < size.targets && out.offsets[target + 1] - out.offsets[target] <= kLongTarget)
+    ++target;
+  out.has_long.set(0, target < size.targets);
 }
 
 }  // namespace baracuda::cpu

@@ -18,12 +18,12 @@ A dot(const T* a, const T* b, const T* factors, int64_t width, A slope) {
   while (c + kLanes <= width) {
     A lanes[kLanes] = {};
     for (const int64_t end = std::min(c + kRun, width); c + kLanes <= end; c += kLanes) {
-#pragma GCC unroll 1
-      for (int i = 0; i < kLanes; ++i) lanes[i] += term(c + i);
+      for_each_column<kLanes>([&](int i) { lanes[i] += term(c + i); });
     }
-    for (int i = 0; i < 8; ++i) lanes[i] += lanes[i + 8];
-    for (int i = 0; i < 4; ++i) lanes[i] += lanes[i + 4];
-    total += (lanes[0] + lanes[2]) + (lanes[1] + lanes[3]);
+    A quarter[4];
+    for_each_column<4>(
+        [&](int i) { quarter[i] = (lanes[i] + lanes[i + 8]) + (lanes[i + 4] + lanes[i + 12]); });
+    total += (quarter[0] + quarter[2]) + (quarter[1] + quarter[3]);
   }
   A rest = 0;
   for (; c < width; ++c) rest += term(c);
@@ -41,7 +41,7 @@ void dot_places(const GraphProblem& p, const DotArgs& args, int64_t begin, int64
       for (int64_t h = 0; h < p.heads; ++h) write_result<T>(args.out, p.widens, first + h, 0);
       continue;
     }
-    prefetch_source<T>(graph, args.a, p.columns(), place);
+    prefetch_source<T>(graph, args.a, 0, p.columns(), place);
     const T *a = args.a.row<T>(graph.source_at(place)), *b = args.b.row<T>(target);
     const T* factors = kTerm == Term::kProduct ? b : args.factors.row<T>(target);
     if (kTerm == Term::kProduct && p.width == 1) {

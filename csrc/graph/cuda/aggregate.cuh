@@ -1,98 +1,11 @@
-// Folds each target's messages. A lane owns 16 bytes of one item's columns, and adds its edges in
-// order. The items of a long target leave partial rows, which a tree then merges. No step depends
-// on another target, so neither do the bits.
+// Folds each target's messages. A lane owns a few vectors of one item's columns, and adds its edges
+// in order. The items of a long target leave partial rows, which a tree then merges. No step
+// depends on another target, so neither do the bits.
 #pragma once
 
-#include "graph/cuda/walk.cuh"
-#include "graph/messages.h"
+#include "graph/cuda/row_writer.cuh"
 
 namespace baracuda::gpu {
-
-// Where finished and partial rows go.
-template <class T, Fold kFold>
-struct RowWriter {
-  using A = Accumulator<T>;
-  using State = typename Folder<A, kFold>::State;
-  static constexpr int kWidth = kVectorWidth<T>;
-  using States = Vector<State, kWidth>;
-
-  RowWriter(const AggregateProblem& p, const AggregateArgs& args, void* partials)
-      : vectors(p.heads * head_vectors(p)),
-        head_vectors_(head_vectors(p)),
-        stretches_(stretch_count(p.size)),
-        width_(p.width),
-        columns_(p.columns()),
-        partials_(static_cast<States*>(partials)),
-        out_(args.out),
-        winners_(args.out_winners),
-        padded_(p.width % kWidth != 0),
-        few_targets_(p.size.targets < stretches_),
-        widens_(p.widens),
-        mean_(args.mean),
-        smallest_(args.smallest) {}
-
-  uint32_t vectors;
-
-  __device__ uint32_t head_of(uint32_t vector) const { return vector / head_vectors_; }
-
-  // At most one first and one later item of long targets start in a stretch, so slots need no
-  // count.
-  __device__ States& partial(uint32_t target, uint32_t begin, bool first, uint32_t vector) const {
-    const uint32_t stretch = begin / kItemEdges;
-    const int64_t slot = first ? stretches_ + (few_targets_ ? target : stretch) : stretch;
-    return partials_[slot * vectors + vector];
-  }
-
-  __device__ __forceinline__ void finish(uint32_t target, uint32_t edges, uint32_t vector,
-                                         const States& states) const {
-    int64_t at = target * columns_ + int64_t{vector} * kWidth;
-    int count = kWidth;
-    if (padded_) {
-      const int64_t column = int64_t{vector % head_vectors_} * kWidth;
-      at = target * columns_ + head_of(vector) * width_ + column;
-      count = min(width_ - column, int64_t{kWidth});
-    }
-    if constexpr (kFold == Fold::kExtremum) {
-      const A sign = smallest_ ? -1 : 1;
-      store<T>(out_, at, count, [&](int i) { return edges ? sign * states[i].score : 0; });
-      const auto winner = [&](int i) { return edges ? int64_t{states[i].row} : -1; };
-      if (winners_.wide) return store<int64_t>(winners_.data, at, count, winner);
-      store<int32_t>(winners_.data, at, count, winner);
-    } else {
-      States values = states;
-      if (mean_ && edges) values = States::of([&](int i) { return average(states[i], edges); });
-      if (kIsHalf<T> && widens_) return store<A>(out_, at, count, [&](int i) { return values[i]; });
-      store<T>(out_, at, count, [&](int i) { return values[i]; });
-    }
-  }
-
- private:
-  template <class Out, class Value>
-  __device__ __forceinline__ void store(void* data, int64_t at, int count,
-                                        const Value& value) const {
-    constexpr int kStep = std::min(kWidth, kVectorWidth<Out>);
-    Out* out = static_cast<Out*>(data) + at;
-    if (padded_) {
-#pragma unroll
-      for (int i = 0; i < kWidth; ++i) {
-        if (i < count) out[i] = static_cast<Out>(value(i));
-      }
-      return;
-    }
-#pragma unroll
-    for (int first = 0; first < kWidth; first += kStep) {
-      store_once(&vector_at<kStep>(out + first),
-                 Vector<Out, kStep>::of([&](int i) { return value(first + i); }));
-    }
-  }
-
-  uint32_t head_vectors_, stretches_;
-  int64_t width_, columns_;
-  States* partials_;
-  void* out_;
-  MutableIndices winners_;
-  bool padded_, few_targets_, widens_, mean_, smallest_;
-};
 
 // How a lane comes by its weights.
 enum class WeightLoad {
@@ -103,16 +16,27 @@ enum class WeightLoad {
 
 template <class A>
 struct HeadWeights {
-  const A* staged;    // null without weights
-  const A* in_place;  // if not null, serves a graph that is not reordered
+  const A* given;   // if not null, serves a graph that is not reordered
+  const A* staged;  // if not null, serves the others
   int64_t heads;
+
+  // Null without weights.
+  __device__ const A* table(const Adjacency& graph) const {
+    return given && (!staged || !graph.reordered[0]) ? given : staged;
+  }
+  // Otherwise the table is by place.
+  __device__ bool is_by_edge(const Adjacency& graph) const {
+    return given && !staged && graph.reordered[0];
+  }
 };
 
-template <class T, Fold kFold, WeightLoad kLoad, int kDepth>
+// A lane holds kSpan vectors, and has the loads of kDepth edges in flight.
+template <class T, Fold kFold, WeightLoad kLoad, int kSpan, int kDepth>
 class FoldTask {
   using A = Accumulator<T>;
   using F = Folder<A, kFold>;
   using Writer = RowWriter<T, kFold>;
+  static_assert(kSpan == 1 || (kFold == Fold::kSum && kLoad == WeightLoad::kShared));
   static constexpr int kWidth = kVectorWidth<T>;
   static constexpr bool kNamesEdges =
       kLoad == WeightLoad::kVector || kFold == Fold::kExtremum || kFold == Fold::kWinners;
@@ -128,12 +52,14 @@ class FoldTask {
       : args_(args),
         writer_(writer),
         heads_(weights.heads),
-        vector_(min(vector, writer.vectors - 1)),
+        vector_(min(vector, writer.vectors - 1 - (kSpan - 1) * kBatch)),
         is_spare_(vector >= writer.vectors),
         x_(args.x, vector_),
         column_weights_(args.weights, vector_),
         winners_(args.winners, vector_) {
-    weights_ = weights.in_place && !args.graph.reordered[0] ? weights.in_place : weights.staged;
+    weights_ = weights.table(args.graph);
+    by_edge_ =
+        kLoad == WeightLoad::kShared && kFold != Fold::kWinners && weights.is_by_edge(args.graph);
     if (heads_ > 1) {
       const int64_t head = writer.head_of(vector_);
       weights_ += kLoad == WeightLoad::kShared ? head * args.graph.edge_count : head;
@@ -141,8 +67,16 @@ class FoldTask {
   }
 
   __device__ __forceinline__ Fetched fetch(uint32_t place) const {
-    return {place, args_.graph.sources[place], kNamesEdges ? args_.graph.edges[place] : 0,
-            kLoad == WeightLoad::kShared && weights_ ? weights_[place] : 1};
+    Fetched fetched{place, args_.graph.sources[place], kNamesEdges ? args_.graph.edges[place] : 0,
+                    1};
+    // A weight that is found by edge is read beside the rows. Until then its register holds the
+    // edge.
+    if (by_edge_) {
+      fetched.weight = bit_cast<A>(BitsOf<A>{args_.graph.edges[place]});
+    } else if (kLoad == WeightLoad::kShared && weights_) {
+      fetched.weight = weights_[place];
+    }
+    return fetched;
   }
 
   __device__ __forceinline__ void start(const Fetched& fetched, const Item& item) {
@@ -150,13 +84,17 @@ class FoldTask {
       own_ = VectorColumn<T, kWidth>(args_.own, vector_)[item.target];
     const auto start = F::start(kFold == Fold::kExtremum ? of_edge(fetched.edge, 0) : 0);
 #pragma unroll
-    for (int i = 0; i < kWidth; ++i) states_[i] = start;
+    for (int i = 0; i < kSpan * kWidth; ++i) states_[i] = start;
   }
 
   __device__ __forceinline__ void consume(Fetched fetched, const Item& item, int done) {
     // Bounded only now, since that waits for the fetch.
     fetched.source = min(fetched.source, args_.graph.source_count - 1);
     fetched.edge = min(fetched.edge, args_.graph.edge_count - 1);
+    if (by_edge_) {
+      fetched.weight = weights_[Adjacency::at_most(bit_cast<BitsOf<A>>(fetched.weight),
+                                                   args_.graph.edge_count - 1)];
+    }
     const int count = item.count - done;
 #pragma unroll
     for (int first = 0; first < kBatch; first += kDepth) {
@@ -166,23 +104,26 @@ class FoldTask {
   }
 
   __device__ __forceinline__ void finish(const Item& item) const {
-    if (item.kind == Item::kAbsent || is_spare_) return;
-    const auto states = Writer::States::of([&](int i) { return states_[i]; });
-    if (item.kind == Item::kWhole) return writer_.finish(item.target, item.count, vector_, states);
-    writer_.partial(item.target, item.begin, item.kind == Item::kFirst, vector_) = states;
+    if (is_spare_) return;
+#pragma unroll
+    for (int s = 0; s < kSpan; ++s) {
+      writer_.write(item, vector_ + s * kBatch,
+                    Writer::States::of([&](int i) { return states_[s * kWidth + i]; }));
+    }
   }
 
  private:
   // Starts the loads of kDepth edges of the batch, and only then adds them.
   __device__ __forceinline__ void add_edges(const Fetched& fetched, int first, int count) {
-    Vector<T, kWidth> rows[kDepth], column_weights[kDepth];
+    Vector<T, kWidth> rows[kDepth][kSpan], column_weights[kDepth];
     Vector<uint32_t, kWidth> winners[kDepth];
     A own_weights[kDepth];
 #pragma unroll
     for (int k = 0; k < kDepth; ++k) {
       const int j = first + k;
       const uint32_t source = of_edge(fetched.source, j);
-      rows[k] = x_[source];
+#pragma unroll
+      for (int s = 0; s < kSpan; ++s) rows[k][s] = (&x_[source])[s * kBatch];
       if (kLoad == WeightLoad::kOwn)
         own_weights[k] = weights_[uint64_t{of_edge(fetched.place, j)} * heads_];
       if (kLoad == WeightLoad::kVector) {
@@ -190,7 +131,7 @@ class FoldTask {
       }
       if (kFold == Fold::kWinners) winners[k] = winners_[source];
     }
-    const A sign = kFold == Fold::kExtremum && args_.smallest ? -1 : 1;
+    const A sign = is_extreme(kFold) && args_.smallest ? -1 : 1;
 #pragma unroll
     for (int k = 0; k < kDepth; ++k) {
       const int j = first + k;
@@ -201,14 +142,14 @@ class FoldTask {
       }
       if (kLoad == WeightLoad::kOwn) m.weight = sign * own_weights[k];
 #pragma unroll
-      for (int i = 0; i < kWidth; ++i) {
-        m.value = static_cast<A>(rows[k][i]);
+      for (int i = 0; i < kSpan * kWidth; ++i) {
+        m.value = static_cast<A>(rows[k][i / kWidth][i % kWidth]);
         if (kLoad == WeightLoad::kVector) m.weight = sign * static_cast<A>(column_weights[k][i]);
         if (kFold == Fold::kGated) m.own = static_cast<A>(own_[i]);
         if (kFold == Fold::kWinners) m.winner = winners[k][i];
         const auto state = F::add(states_[i], m, static_cast<A>(args_.slope));
         // To meet the last edge again does not change an extremum.
-        if (kFold == Fold::kExtremum || j < count) states_[i] = state;
+        if (is_extreme(kFold) || j < count) states_[i] = state;
       }
     }
   }
@@ -220,56 +161,97 @@ class FoldTask {
   const VectorColumn<T, kWidth> x_, column_weights_;
   const VectorColumn<uint32_t, kWidth> winners_;
   const A* weights_;
+  bool by_edge_;
   Vector<T, kWidth> own_;
-  typename F::State states_[kWidth];
+  typename F::State states_[kSpan * kWidth];
 };
 
-template <class T, Fold kFold, WeightLoad kLoad, int kDepth, int kBlocks>
-__global__ __launch_bounds__(GraphTuning::kThreads, kBlocks) void fold_items(
+template <class T, Fold kFold, WeightLoad kLoad, int kSpan, int kDepth, int kBlocks>
+__global__ __launch_bounds__(GraphTuning::kManyThreads, kBlocks) void fold_items(
     const __grid_constant__ AggregateArgs args, const __grid_constant__ RowWriter<T, kFold> writer,
     HeadWeights<Accumulator<T>> weights, Walk walk) {
   await_earlier_kernels();
-  FoldTask<T, kFold, kLoad, kDepth> task(args, writer, weights, row_lane(walk));
+  FoldTask<T, kFold, kLoad, kSpan, kDepth> task(args, writer, weights,
+                                                first_vector<kSpan>(row_lane(walk)));
   walk_items(args.graph, walk, task);
 }
 
-// One level of the tree, whose nodes cover 2^node_shift edges. The thread whose stretch holds the
-// start of the second of kFanIn sibling nodes merges one vector of them all into the first.
-template <class T, Fold kFold>
-__global__ void merge_items(Adjacency graph, RowWriter<T, kFold> writer, int node_shift) {
+// Rows of one number. kBatch lanes share out an item's edges, and add their sums at the end.
+template <class T>
+__global__ void sum_numbers(AggregateArgs args, RowWriter<T, Fold::kSum> writer,
+                            HeadWeights<Accumulator<T>> given, int64_t stretches) {
   await_earlier_kernels();
-  using F = Folder<Accumulator<T>, kFold>;
-  using States = typename RowWriter<T, kFold>::States;
-  constexpr int kWidth = kVectorWidth<T>, kDepth = sizeof(States) > 32 ? 2 : 128 / sizeof(States);
-  const uint32_t vector = global_thread() % writer.vectors;
-  const Cut cut = cut_in(graph, global_thread() / writer.vectors, node_shift);
-  const auto [begin, end] = cut.places;
-  if (!cut.is_inside() || ((cut.place - begin) >> node_shift) % GraphTuning::kFanIn != 1) return;
-
-  const int64_t step = int64_t{1} << node_shift, first = cut.place - step;
-  const int64_t last = min(first + step * GraphTuning::kFanIn, int64_t{end});
-  States& eldest = writer.partial(cut.target, first, first == begin, vector);
-  const States start = eldest;
-  typename F::Total totals[kWidth];
-#pragma unroll
-  for (int i = 0; i < kWidth; ++i) totals[i] = start[i];
-  for (int64_t place = cut.place; place < last; place += kDepth * step) {
-    States nodes[kDepth];
+  using A = Accumulator<T>;
+  constexpr int kDepth = 4;
+  const Adjacency& graph = args.graph;
+  const A* weights = given.table(graph);
+  const bool by_edge = given.is_by_edge(graph);
+  const int64_t team = global_thread() / kBatch;
+  const Item item =
+      team < stretches ? later_item(graph, team) : first_item(graph, team - stretches);
+  A sum = 0;
+#pragma unroll 1
+  for (int first = threadIdx.x % kBatch; first < item.count; first += kDepth * kBatch) {
+    uint32_t sources[kDepth], keys[kDepth];
+    A factors[kDepth];
+    T values[kDepth];
 #pragma unroll
     for (int k = 0; k < kDepth; ++k) {
-      const int64_t at = place + k * step;
-      if (at < last) nodes[k] = writer.partial(cut.target, at, false, vector);
+      const uint32_t place = item.begin + min(first + k * kBatch, item.count - 1);
+      sources[k] = graph.sources[place];
+      keys[k] = by_edge ? graph.edges[place] : place;
     }
 #pragma unroll
     for (int k = 0; k < kDepth; ++k) {
-      if (place + k * step >= last) continue;
+      factors[k] = weights ? weights[min(keys[k], graph.edge_count - 1)] : 1;
+      values[k] = *args.x.row<T>(min(sources[k], graph.source_count - 1));
+    }
 #pragma unroll
-      for (int i = 0; i < kWidth; ++i) totals[i] = F::merge(totals[i], nodes[k][i]);
+    for (int k = 0; k < kDepth; ++k) {
+      if (first + k * kBatch < item.count) sum += factors[k] * static_cast<A>(values[k]);
     }
   }
-  const States merged = States::of([&](int i) { return totals[i]; });
-  if (first == begin && last == end) return writer.finish(cut.target, end - begin, vector, merged);
-  eldest = merged;
+  for (int distance = 1; distance < kBatch; distance *= 2)
+    sum += __shfl_xor_sync(kWholeWarp, sum, distance);
+  if (threadIdx.x % kBatch == 0)
+    writer.write(item, 0, Vector<A, kVectorWidth<T>>::of([&](int) { return sum; }));
+}
+
+template <class T, Fold kFold>
+void fold_first_level(const Stream& stream, const AggregateProblem& p, const AggregateArgs& args,
+                      const RowWriter<T, kFold>& writer,
+                      const HeadWeights<Accumulator<T>>& weights) {
+  // A state of one number for each column, and nothing else, leaves registers for more loads.
+  constexpr bool kLight = kFold == Fold::kSum || kFold == Fold::kExtreme;
+  constexpr int kBlocks = kLight || !kIsHalf<T> ? kLeanBlocks : kRoomyBlocks;
+  constexpr int kDepth = kLight && sizeof(T) < 8 ? 8 : 4;
+  // 16-bit rows are bound by their conversions, and gain nothing from a span.
+  constexpr int kSpan = kFold == Fold::kSum && !kIsHalf<T> ? GraphTuning::kSumSpan : 1;
+  const bool shared = shares_weights(p) && p.weighting != Weighting::kColumn;
+  const Strips strips = aggregate_strips(p, shared ? kSpan : 1, stream.target);
+  const auto run = [&](auto kernel) {
+    const Walk walk(p.size, strips, stream.target);
+    launch(stream, kernel, walk.blocks, walk.threads, 0, args, writer, weights, walk);
+  };
+  if constexpr (kFold == Fold::kSum) {
+    if (sums_numbers(p)) {
+      const int64_t stretches = stretch_count(p.size);
+      return launch_threads(stream, sum_numbers<T>, (stretches + p.size.targets) * kBatch, args,
+                            writer, weights, stretches);
+    }
+  }
+  if constexpr (kSpan > 1) {
+    if (strips.span > 1) return run(fold_items<T, kFold, WeightLoad::kShared, kSpan, 4, kBlocks>);
+  }
+  if constexpr (kFold == Fold::kSum || is_extreme(kFold)) {
+    if (p.weighting == Weighting::kColumn) {
+      return run(fold_items<T, kFold, WeightLoad::kVector, 1, 4, kRoomyBlocks>);
+    }
+  }
+  if constexpr (kFold != Fold::kWinners) {
+    if (!shared) return run(fold_items<T, kFold, WeightLoad::kOwn, 1, 4, kBlocks>);
+  }
+  run(fold_items<T, kFold, WeightLoad::kShared, 1, kDepth, kBlocks>);
 }
 
 template <class T, Fold kFold>
@@ -277,43 +259,18 @@ void fold_messages(const Stream& stream, const AggregateProblem& p, const Aggreg
                    void* scratch) {
   using A = Accumulator<T>;
   Workspace workspace(scratch);
-  const AggregateBuffers buffers(workspace, p);
+  const AggregateBuffers buffers(workspace, p, stream.target);
   HeadWeights<A> weights{nullptr, nullptr, p.heads};
-  if (p.weighting == Weighting::kHead) {
+  if (p.weighting == Weighting::kHead && reads_weights_in_place(p))
+    weights.given = args.weights.row<A>(0);
+  if (stages_weights(p, stream.target)) {
     stage_weights(stream, p, args, buffers.weights);
     weights.staged = static_cast<const A*>(buffers.weights);
-    if (reads_weights_in_place(p)) weights.in_place = args.weights.row<A>(0);
   }
-
-  // Fewer loads are in flight where each edge, or the state, takes more registers.
-  constexpr int kDepth = kFold == Fold::kSum ? 8 : 4;
-  constexpr int kBlocks = kFold == Fold::kSum || !kIsHalf<T> ? 4 : 3;
-  auto kernel = fold_items<T, kFold, WeightLoad::kShared, kDepth, kBlocks>;
-  if constexpr (kFold == Fold::kSum &&
-                (std::is_same_v<T, float> || std::is_same_v<T, BFloat16>)) {  // KNOB
-    const int k = knob("G_KERNEL", 0);                                        // KNOB
-    if (k == 1) kernel = fold_items<T, kFold, WeightLoad::kShared, 4, 5>;     // KNOB
-    if (k == 2) kernel = fold_items<T, kFold, WeightLoad::kShared, 4, 6>;     // KNOB
-    if (k == 3) kernel = fold_items<T, kFold, WeightLoad::kShared, 8, 3>;     // KNOB
-    if (k == 4) kernel = fold_items<T, kFold, WeightLoad::kShared, 4, 4>;     // KNOB
-  }  // KNOB
-  if constexpr (kFold != Fold::kWinners) {
-    if (!shares_weights(p)) kernel = fold_items<T, kFold, WeightLoad::kOwn, 4, kBlocks>;
-    if constexpr (kFold != Fold::kGated) {
-      if (p.weighting == Weighting::kColumn)
-        kernel = fold_items<T, kFold, WeightLoad::kVector, 4, 3>;
-    }
-  }
-  const RowWriter<T, kFold> writer(p, args, buffers.partials);
-  const Walk walk = aggregate_walk(p, stream.target);
-  launch(stream, kernel, walk.blocks, walk.threads, 0, args, writer, weights, walk);
-
+  fold_first_level(stream, p, args, RowWriter<T, kFold>(p, args, buffers.partials), weights);
   // A gradient's sums merge as any others do.
-  constexpr Fold kMerged = kFold == Fold::kExtremum ? kFold : Fold::kSum;
-  for (int64_t node = kItemEdges; node < p.size.edges; node *= GraphTuning::kFanIn) {
-    launch_threads(stream, merge_items<T, kMerged>, ceil_div(p.size.edges, node) * writer.vectors,
-                   args.graph, RowWriter<T, kMerged>(p, args, buffers.partials), ceil_log2(node));
-  }
+  constexpr Fold kMerged = is_extreme(kFold) ? kFold : Fold::kSum;
+  merge_long_targets(stream, args.graph, RowWriter<T, kMerged>(p, args, buffers.partials));
 }
 
 }  // namespace baracuda::gpu

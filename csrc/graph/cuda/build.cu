@@ -13,13 +13,16 @@ __global__ void copy_ends(GraphSize size, EdgeArgs args) {
 
 constexpr int kWindow = GraphTuning::kWindowTargets, kWindowWarps = kWindow / 32;
 
-// A block sorts a window of targets by length class, stably. Also clears the flag.
+// A block sorts a window of targets by length class, stably. Also clears the flags.
 __global__ __launch_bounds__(kWindow) void order_visits(int64_t targets, MutableAdjacency out) {
   await_earlier_kernels();
   __shared__ int starts[kWindow], totals[kWindowWarps];  // [class][warp]
   static_assert((kLengthClasses + 1) * kWindowWarps <= kWindow);
   const int64_t target = global_thread();
-  if (target == 0) out.reordered.set(0, 0);
+  if (target == 0) {
+    out.reordered.set(0, 0);
+    out.has_long.set(0, 0);
+  }
   const int length = target < targets ? length_class(out.offsets[target + 1] - out.offsets[target])
                                       : kLengthClasses;
   const int bin = length * kWindowWarps + threadIdx.x / 32;
@@ -34,14 +37,18 @@ __global__ __launch_bounds__(kWindow) void order_visits(int64_t targets, Mutable
   if (target < targets) out.visits.set(target - threadIdx.x + starts[bin] + rank, target);
 }
 
-__global__ void place_sources(int64_t edges, Indices sources, MutableAdjacency out) {
+// Stores to one address would queue up, so a block makes one, and only while it is news.
+__device__ void raise_if_any(MutableIndices flag, bool condition) {
+  if (__syncthreads_or(condition) && threadIdx.x == 0 && !flag[0]) flag.set(0, 1);
+}
+
+__global__ void place_sources(GraphSize size, Indices sources, MutableAdjacency out) {
   await_earlier_kernels();
-  const int64_t place = global_thread(), edge = place < edges ? out.edges[place] : place;
-  if (place < edges) out.sources.set(place, sources[edge]);
-  // Stores to one address would queue up, so a block makes one, and only while it is news.
-  if (__syncthreads_or(edge != place) && threadIdx.x == 0 && !out.reordered[0]) {
-    out.reordered.set(0, 1);
-  }
+  const int64_t i = global_thread(), edge = i < size.edges ? out.edges[i] : i;
+  const bool is_long = i < size.targets && out.offsets[i + 1] - out.offsets[i] > kLongTarget;
+  if (i < size.edges) out.sources.set(i, sources[edge]);
+  raise_if_any(out.reordered, edge != i);
+  raise_if_any(out.has_long, is_long);
 }
 
 }  // namespace
@@ -53,7 +60,7 @@ void copy_edges(const Stream& stream, const GraphSize& size, const EdgeArgs& arg
 void complete_adjacency(const Stream& stream, const GraphSize& size, Indices sources,
                         const MutableAdjacency& out) {
   launch(stream, order_visits, size.targets / kWindow + 1, kWindow, 0, size.targets, out);
-  launch_threads(stream, place_sources, size.edges, size.edges, sources, out);
+  launch_threads(stream, place_sources, std::max(size.edges, size.targets), size, sources, out);
 }
 
 }  // namespace baracuda::gpu

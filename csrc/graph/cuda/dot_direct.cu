@@ -73,7 +73,7 @@ void dot_direct(const Stream& stream, const GraphProblem& p, const DotArgs& args
     using T = decltype(zero);
     constexpr int kWidth = kVectorWidth<T>;
     if (args.term == Term::kProduct && p.width == 1 && !p.widens && p.heads % kWidth == 0 &&
-        args.a.has_vectors() && args.b.has_vectors()) {
+        args.a.is_aligned_to(16) && args.b.is_aligned_to(16)) {
       const int64_t vectors = p.heads / kWidth;
       return launch_threads(stream, multiply_ends<T>,
                             ceil_div(p.size.edges, kEdgesPerThread) * vectors, p, args, vectors);

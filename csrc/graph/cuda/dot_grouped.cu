@@ -28,11 +28,13 @@ __device__ __forceinline__ void trade(A (&sums)[kBatch], int distance) {
   }
 }
 
-template <class T, Term kTerm, bool kLoops>
+// A lane holds kSpan vectors of the target's row. If it kLoops, it reads further ones as it goes.
+template <class T, Term kTerm, int kSpan, bool kLoops>
 class DotTask {
   using A = Accumulator<T>;
   static constexpr int kWidth = kVectorWidth<T>;
   using Column = VectorColumn<T, kWidth>;
+  static_assert(kSpan == 1 || (kTerm == Term::kProduct && !kLoops));
 
  public:
   using Fetched = uint32_t;
@@ -53,18 +55,21 @@ class DotTask {
   }
 
   __device__ __forceinline__ void start(Fetched, const Item& item) {
-    own_ = Column(args_.b, vector_of(0))[item.target];
+    const auto* own = &Column(args_.b, vector_of(0))[item.target];
+#pragma unroll
+    for (int s = 0; s < kSpan; ++s) own_[s] = own[s * kBatch];
   }
 
   __device__ __forceinline__ void consume(Fetched source, const Item& item, int done) const {
     source = min(source, args_.graph.source_count - 1);
     const int count = item.count - done, lanes = 1 << pass_.lane_shift;
     A sums[kBatch] = {};
-    add_terms(a_, own_, factors_, source, reads(0), sums);
+    add_terms(a_, own_, factors_, source, count, reads(0), sums);
     for (uint32_t step = lanes; kLoops && pass_.begin + step < pass_.end; step += lanes) {
       const uint32_t vector = vector_of(step);
-      add_terms(Column(args_.a, vector), Column(args_.b, vector)[item.target],
-                kTerm == Term::kLeaky ? Column(args_.factors, vector)[0] : factors_, source,
+      const Vector<T, kWidth> own = Column(args_.b, vector)[item.target];
+      add_terms(Column(args_.a, vector), &own,
+                kTerm == Term::kLeaky ? Column(args_.factors, vector)[0] : factors_, source, count,
                 reads(step), sums);
     }
 
@@ -94,29 +99,41 @@ class DotTask {
 
  private:
   __device__ int head_lane() const { return threadIdx.x & ((1 << pass_.lane_shift) - 1); }
-  __device__ bool reads(uint32_t step) const {
-    return pass_.begin + step + head_lane() < pass_.end;
+  __device__ uint32_t within_head(uint32_t step) const {
+    return pass_.begin + step + first_vector<kSpan>(head_lane());
   }
+  __device__ bool reads(uint32_t step) const { return within_head(step) < pass_.end; }
   // A lane past the head's end repeats the last one's loads, and drops its terms.
   __device__ uint32_t vector_of(uint32_t step) const {
-    return head_ * pass_.head_vectors + min(pass_.begin + step + head_lane(), pass_.end - 1);
+    return head_ * pass_.head_vectors +
+           min(within_head(step), pass_.end - 1 - (kSpan - 1) * kBatch);
   }
 
-  __device__ __forceinline__ void add_terms(const Column& a, Vector<T, kWidth> own,
-                                            Vector<T, kWidth> factors, uint32_t source, bool counts,
-                                            A (&sums)[kBatch]) const {
-    Vector<T, kWidth> rows[kBatch];
+  __device__ __forceinline__ void add_terms(const Column& a, const Vector<T, kWidth>* own,
+                                            Vector<T, kWidth> factors, uint32_t source, int count,
+                                            bool counts, A (&sums)[kBatch]) const {
+    constexpr int kDepth = kBatch / kSpan;
 #pragma unroll
-    for (int k = 0; k < kBatch; ++k) rows[k] = a[of_edge(source, k)];
+    for (int first = 0; first < kBatch; first += kDepth) {
+      if (first > 0 && !__any_sync(kWholeWarp, first < count)) break;
+      Vector<T, kWidth> rows[kDepth][kSpan];
 #pragma unroll
-    for (int k = 0; k < kBatch; ++k) {
-      A sum = sums[k];
+      for (int k = 0; k < kDepth; ++k) {
+        const auto* row = &a[of_edge(source, first + k)];
 #pragma unroll
-      for (int i = 0; i < kWidth; ++i) {
-        sum += dot_term<A>(kTerm, static_cast<A>(rows[k][i]), static_cast<A>(own[i]),
-                           static_cast<A>(factors[i]), args_.slope);
+        for (int s = 0; s < kSpan; ++s) rows[k][s] = row[s * kBatch];
       }
-      if (counts) sums[k] = sum;
+#pragma unroll
+      for (int k = 0; k < kDepth; ++k) {
+        A sum = sums[first + k];
+#pragma unroll
+        for (int c = 0; c < kSpan * kWidth; ++c) {
+          const int s = c / kWidth, i = c % kWidth;
+          sum += dot_term<A>(kTerm, static_cast<A>(rows[k][s][i]), static_cast<A>(own[s][i]),
+                             static_cast<A>(factors[i]), args_.slope);
+        }
+        if (counts) sums[first + k] = sum;
+      }
     }
   }
 
@@ -126,15 +143,19 @@ class DotTask {
   const bool is_spare_;  // past the last head
   const Column a_;
   A* dots_;
-  Vector<T, kWidth> own_, factors_ = {};
+  Vector<T, kWidth> own_[kSpan], factors_ = {};
 };
 
-template <class T, Term kTerm, bool kLoops, int kBlocks>
-__global__ __launch_bounds__(GraphTuning::kThreads, kBlocks) void dot_items(
-    const __grid_constant__ DotArgs args, const __grid_constant__ DotPass<Accumulator<T>> pass,
-    Walk walk) {
+template <class T, Term kTerm, int kSpan, bool kLoops>
+__global__ __launch_bounds__(
+    GraphTuning::kManyThreads,
+    kLoops || kSpan > 1
+        ? kRoomyBlocks
+        : kLeanBlocks) void dot_items(const __grid_constant__ DotArgs args,
+                                      const __grid_constant__ DotPass<Accumulator<T>> pass,
+                                      Walk walk) {
   await_earlier_kernels();
-  DotTask<T, kTerm, kLoops> task(args, pass, row_lane(walk));
+  DotTask<T, kTerm, kSpan, kLoops> task(args, pass, row_lane(walk));
   walk_items(args.graph, walk, task);
 }
 
@@ -155,34 +176,35 @@ __global__ void unstage(Adjacency graph, const Accumulator<Out>* staged, int64_t
       });
 }
 
+template <class T>
+void dot_passes(const Stream& stream, const GraphProblem& p, const DotArgs& args, void* staged,
+                bool in_place) {
+  using A = Accumulator<T>;
+  constexpr int kSpan = sizeof(T) == 4 ? GraphTuning::kDotSpan : 1;
+  const DotShape shape(p, args.term == Term::kLeaky ? 1 : kSpan, stream.target);
+  const auto kernel = args.term == Term::kLeaky ? dot_items<T, Term::kLeaky, 1, true>
+                      : shape.loops()           ? dot_items<T, Term::kProduct, 1, true>
+                      : shape.strips.span > 1   ? dot_items<T, Term::kProduct, kSpan, false>
+                                                : dot_items<T, Term::kProduct, 1, false>;
+  const Walk walk(p.size, shape.strips, stream.target);
+  DotPass<A> pass{static_cast<A*>(staged), in_place ? static_cast<A*>(args.out) : nullptr};
+  pass.heads = p.heads;
+  pass.head_vectors = head_vectors(p);
+  pass.lane_shift = ceil_log2(shape.head_lanes);
+  for (; pass.begin < pass.head_vectors; pass.begin = pass.end) {
+    pass.end = std::min<int64_t>(pass.begin + shape.pass_vectors, pass.head_vectors);
+    launch(stream, kernel, walk.blocks, walk.threads, 0, args, pass, walk);
+  }
+}
+
 }  // namespace
 
 void dot_grouped(const Stream& stream, const GraphProblem& p, const DotArgs& args,
                  void* workspace) {
-  const DotShape shape(p, stream.target);
-  const Walk walk(p.size, shape.team, shape.strips, shape.strips_at_once, stream.target);
   const DType out_dtype = p.widens ? accumulator_of(p.dtype) : p.dtype;
   const bool in_place = p.heads == 1 && !is_half(out_dtype);
   switch_float(p.dtype, [&](auto zero) {
-    using T = decltype(zero);
-    using A = Accumulator<T>;
-    const bool loops = shape.pass_vectors > shape.head_lanes;
-    auto kernel = args.term == Term::kLeaky ? dot_items<T, Term::kLeaky, true, 3>
-                  : loops                   ? dot_items<T, Term::kProduct, true, 3>
-                                            : dot_items<T, Term::kProduct, false, 4>;
-    if (args.term == Term::kProduct && !loops && knob("G_KERNEL", 0) == 3)
-      kernel = dot_items<T, Term::kProduct, false, 3>;  // KNOB
-    DotPass<A> pass{static_cast<A*>(workspace),
-                    in_place ? static_cast<A*>(args.out) : nullptr,
-                    static_cast<uint32_t>(p.heads),
-                    static_cast<uint32_t>(head_vectors(p)),
-                    0,
-                    0,
-                    ceil_log2(shape.head_lanes)};
-    for (; pass.begin < pass.head_vectors; pass.begin = pass.end) {
-      pass.end = std::min<int64_t>(pass.begin + shape.pass_vectors, pass.head_vectors);
-      launch(stream, kernel, walk.blocks, walk.threads, 0, args, pass, walk);
-    }
+    dot_passes<decltype(zero)>(stream, p, args, workspace, in_place);
   });
   switch_float(out_dtype, [&](auto zero) {
     using Out = decltype(zero);

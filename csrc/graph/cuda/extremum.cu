@@ -6,7 +6,10 @@ namespace baracuda::gpu {
 void pick_messages(const Stream& stream, const AggregateProblem& p, const AggregateArgs& args,
                    void* workspace) {
   switch_float(p.dtype, [&](auto zero) {
-    fold_messages<decltype(zero), Fold::kExtremum>(stream, p, args, workspace);
+    using T = decltype(zero);
+    const auto fold = p.fold == Fold::kExtremum ? fold_messages<T, Fold::kExtremum>
+                                                : fold_messages<T, Fold::kExtreme>;
+    fold(stream, p, args, workspace);
   });
 }
 

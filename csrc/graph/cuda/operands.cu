@@ -6,7 +6,7 @@ namespace {
 
 template <class Bits>
 __global__ void pad(Rows rows, int64_t count, int64_t heads, int64_t width, int64_t padded_width,
-                    Bits* out) {
+                    char* out, int64_t out_row_bytes) {
   await_earlier_kernels();
   // A thread writes 8 bytes, which divide every padded head.
   constexpr int kStep = 8 / sizeof(Bits);
@@ -19,7 +19,8 @@ __global__ void pad(Rows rows, int64_t count, int64_t heads, int64_t width, int6
   for (int i = 0; i < kStep; ++i) {
     if (column + i < width) packed |= uint64_t{head[column + i]} << (i * 8 * sizeof(Bits));
   }
-  *reinterpret_cast<uint64_t*>(out + first) = packed;
+  const int64_t within = first - row * heads * padded_width;
+  *reinterpret_cast<uint64_t*>(out + row * out_row_bytes + within * sizeof(Bits)) = packed;
 }
 
 template <class W>
@@ -39,11 +40,11 @@ __global__ void stage(Adjacency graph, const W* weights, int64_t heads, bool by_
 }  // namespace
 
 void pad_heads(const Stream& stream, Rows rows, int element_size, int64_t count, int64_t heads,
-               int64_t width, int64_t padded_width, void* out) {
+               int64_t width, int64_t padded_width, void* out, int64_t out_row_bytes) {
   switch_bits(element_size, [&](auto zero) {
     using Bits = decltype(zero);
     launch_threads(stream, pad<Bits>, count * heads * padded_width * element_size / 8, rows, count,
-                   heads, width, padded_width, static_cast<Bits*>(out));
+                   heads, width, padded_width, static_cast<char*>(out), out_row_bytes);
   });
 }
 

@@ -9,6 +9,11 @@ namespace baracuda::gpu {
 
 constexpr int kBatch = GraphTuning::kBatch, kItemEdges = GraphTuning::kItemEdges;
 
+static_assert(kItemEdges >= kLongTarget);
+
+// Launch bounds that leave a thread 64 registers, and 80.
+constexpr int kLeanBlocks = 4, kRoomyBlocks = 3;
+
 struct Item {
   enum Kind { kAbsent, kWhole, kFirst, kLater };  // the last two are parts of a long target
 
@@ -58,6 +63,21 @@ __device__ __forceinline__ uint32_t row_lane(const Walk& walk) {
   return (strip << walk.team_shift) + (threadIdx.x & ((1 << walk.team_shift) - 1));
 }
 
+// The first of a lane's kSpan vectors. The others follow a piece apart.
+template <int kSpan>
+__device__ __forceinline__ uint32_t first_vector(uint32_t lane) {
+  return lane / kBatch * kBatch * kSpan + lane % kBatch;
+}
+
+// Which of the blocks over the visits comes at `turn`.
+__device__ __forceinline__ uint32_t visiting_block(const Walk& walk, uint32_t turn) {
+  const uint32_t plain =
+      walk.item_blocks - walk.stretch_blocks - walk.lead_windows * walk.window_blocks;
+  if (turn < walk.lead_windows) return plain + turn * walk.window_blocks;
+  turn -= walk.lead_windows;
+  return turn < plain ? turn : turn + 1 + (turn - plain) / (walk.window_blocks - 1);
+}
+
 // A value of the lane that fetched edge `j` of this lane's batch.
 template <class T>
 __device__ __forceinline__ T of_edge(T value, int j) {
@@ -73,10 +93,11 @@ __device__ __forceinline__ void walk_items(const Adjacency& graph, const Walk& w
   const int lane = threadIdx.x % 32, team_bits = 5 - walk.team_shift;
   const uint32_t block = blockIdx.x / walk.slab_strips % walk.item_blocks;
   const bool later = block < walk.stretch_blocks;
+  if (later && !graph.has_long[0]) return;
   const int rounds = later ? 1 : 1 << walk.round_shift;
-  const int64_t first =
-      int64_t{later ? block : block - walk.stretch_blocks} * (blockDim.x >> walk.team_shift) +
-      (threadIdx.x / 32 << team_bits);
+  const int64_t first = int64_t{later ? block : visiting_block(walk, block - walk.stretch_blocks)} *
+                            (blockDim.x >> walk.team_shift) +
+                        (threadIdx.x / 32 << team_bits);
 
   // Lane i looks up the warp's item i. A window's visits go from long to short, so each round
   // takes its items from another part of the window.
