@@ -45,7 +45,7 @@ class _LocalCall:
             check(holds, public_name(op), rule, f"shape {list(x.shape)}")
         self.edges = _edge_placements(self.like, *(per_edge.values() if split else ()))
         self.partial = [Partial() if p.is_shard() else p for p in self.edges]
-        self.args = dict(given, by_source=None)
+        self.args: dict[str, Any] = dict(given, by_source=None)
         for name, x in given.items():
             if isinstance(x, Tensor) and not name.startswith("by_"):
                 placements = self.edges if name in per_edge else replicas(self.like)

@@ -18,19 +18,30 @@ _extremum_op = native_op("_aggregate_extremum")
 _winners_op = native_op("_aggregate_winners")
 
 
+def _flat(x: Any, rows: Any) -> Tensor:
+    """``x`` as 1-D. Beside DTensor ``rows`` it is replicated: uneven shards do not flatten."""
+    if hasattr(rows, "placements"):
+        from .._distributed.placements import replicas, wrap
+
+        if not hasattr(x, "placements"):
+            x = wrap(x, replicas(rows), x.shape, rows)
+        x = x.redistribute(placements=replicas(rows))
+    return x.reshape(x.numel())
+
+
 def _flat_ids(shape: torch.Size, rows: Tensor) -> Tensor:
     """Where each element of ``rows`` points in a table of ``shape``; -1 points to row 0."""
     columns = prod(shape[1:])
     # An arange that is a DTensor if `rows` is one.
     within = rows.new_ones(columns, dtype=torch.int64).cumsum(0) - 1
     within = within.view((*shape[1:], *[1] * (rows.dim() - len(shape))))
-    return (rows.clamp(min=0).long() * columns + within).reshape(rows.numel())
+    return _flat(rows.clamp(min=0).long() * columns + within, rows)
 
 
 def _pick(table: Tensor, rows: Tensor, absent: int = 0) -> Tensor:
     """``out[t, h, f] = table[rows[t, h, f], h, f]``, as far as the table has those dims."""
     ids = _flat_ids(table.shape, rows)
-    picked = index_select(table.reshape(table.numel()), 0, ids, deterministic=True)
+    picked = index_select(_flat(table, rows), 0, ids, deterministic=True)
     return torch.where(rows < 0, absent, picked.reshape(rows.shape))
 
 
@@ -65,7 +76,7 @@ class AggregateExtremum(Function):
         if ctx.needs_input_grad[1]:
             terms = torch.where(winners < 0, 0, grad * _winning_rows(x, edges.sources, winners))
             ids, size = _flat_ids(ctx.weight_shape, winners), prod(ctx.weight_shape)
-            sums = segment_sum(terms.reshape(terms.numel()), ids, size, deterministic=True)
+            sums = segment_sum(_flat(terms, winners), ids, size, deterministic=True)
             weight_grad = sums.reshape(ctx.weight_shape).to(ctx.weight_dtype)
         return x_grad, weight_grad
 

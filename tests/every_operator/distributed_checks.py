@@ -175,6 +175,29 @@ def check_what_needs_no_communication(mesh):
     assert torch.equal(whole(largest.indices), Dense.segment_max(x, ids, 5)[1])
 
 
+def check_a_graph_with_sharded_edges(mesh):
+    weight, x, ids = make_inputs("cpu")
+    ends = torch.stack([ids, ids.roll(2)])
+    layout = [[Shard(1)], [Replicate()], [Shard(0)]]
+    edge_index, nodes, weights = spread((ends, x, weight), mesh, layout)
+    with CommDebugMode() as communication:
+        graph = bt.Graph.from_edges(edge_index, 5)
+        sums = bt.aggregate(nodes.requires_grad_(), graph, weights.requires_grad_())
+        gradients = torch.autograd.grad(sums, (nodes, weights), nodes)
+        dots = bt.edge_dot(nodes, nodes, graph)
+    assert communication.get_total_counts() == 0
+    placements = [result.placements[0] for result in (sums, *gradients, dots)]
+    assert placements == [Partial(), Partial(), Shard(0), Shard(0)]
+    assert_close(whole(sums), Dense.aggregate(x, *ends, 5, weight))
+    compiled = torch.compile(bt.aggregate, backend="aot_eager", fullgraph=True)
+    assert_close(whole(compiled(nodes, graph, weights)), whole(sums))
+
+    halves = torch.tensor([6e4, 6e4, -6e4, -59968], dtype=torch.float16)
+    ends = torch.tensor([[0, 1, 2, 3], [0, 0, 0, 0]])
+    edge_index, nodes = spread((ends, halves), mesh, layout)
+    assert whole(bt.aggregate(nodes, bt.Graph.from_edges(edge_index, (4, 1)))).item() == 32
+
+
 def check_16_bit_and_integer_sums(mesh):
     ids = torch.zeros(4, dtype=torch.int64)
     for dtype, values in [
