@@ -5,7 +5,6 @@ so that the host's share counts.
 """
 
 import argparse
-import statistics
 import time
 from collections.abc import Callable
 from functools import partial
@@ -36,10 +35,10 @@ def by_ids(x: Tensor) -> dict[str, Callable[[], object]]:
     return {
         "gather: index_select": partial(table.index_select, 0, ids),
         "gather: gather": partial(table.gather, 0, index),
-        "gather: x[ids]": lambda: table[ids],
+        "index": lambda: table[ids],
         "sum: index_add_": partial(table.index_add_, 0, ids, x),
         "sum: scatter_add_": partial(table.scatter_add_, 0, index, x),
-        "sum: index_put_": partial(table.index_put_, (ids,), x, True),
+        "put": partial(table.index_put_, (ids,), x, True),
         "reduce: amax": partial(scatter, x, ids, 0, size, "max"),
         "layer": _trained(lambda nodes: layer(nodes, edges), table),
         "softmax": _trained(lambda scores: softmax(scores, ids, None, size), x),
@@ -67,7 +66,7 @@ def seconds(call: Callable[[], object], device: str) -> float:
             call()
         torch.get_device_module(device).synchronize()
         samples.append(time.perf_counter() - start)
-    return statistics.median(samples)
+    return min(samples)
 
 
 def speed_ups(calls: dict[str, Callable[[], object]], device: str) -> list[float]:
@@ -91,7 +90,9 @@ def main() -> None:
             columns = []
             for power in options.powers:
                 calls = make(
-                    torch.randn(2**power // width, width, dtype=dtype, device=options.device)
+                    torch.randn(
+                        max(2**power // width, 1), width, dtype=dtype, device=options.device
+                    )
                 )
                 if dtype != torch.float32:
                     calls.pop("quantile", None)  # PyTorch has none for 16 bits.

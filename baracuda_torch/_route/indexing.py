@@ -20,11 +20,13 @@ _checked_select = native_op("_checked_select")
 _checked_add_ = native_op("_checked_add_")
 
 
-def _why_not_gather(device: str, x: Tensor, dim: int, count: int) -> str | None:
+def _why_not_gather(
+    device: str, x: Tensor, dim: int, count: int, kind: str = "gather"
+) -> str | None:
     if not (count and x.numel() and x.dim()):
         return "too small"
     row = x.numel() // x.shape[dim]
-    return settings.too_small("gather", device, count * row, row) or (
+    return settings.too_small(kind, device, count * row, row) or (
         "dtype" if x.is_complex() else None
     )
 
@@ -48,7 +50,7 @@ def _index(device: str, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor |
     dim, index = _only_index(indices)
     if index is None:
         return _NOT_ROWS
-    if reason := _why_not_gather(device, x, dim, index.numel()):
+    if reason := _why_not_gather(device, x, dim, index.numel(), "index"):
         return reason
     if not (x.is_contiguous() and (index.dim() == 1 or index.is_contiguous())):
         return "not contiguous"  # PyTorch's result would follow their strides.
@@ -104,9 +106,17 @@ def _written(dst: Tensor, in_place: bool) -> Tensor:
 
 
 def _added(
-    dst: Tensor, dim: int, ids: Tensor, src: Tensor, alpha: float = 1.0, wraps: bool = False
+    dst: Tensor,
+    dim: int,
+    ids: Tensor,
+    src: Tensor,
+    alpha: float = 1.0,
+    wraps: bool = False,
+    repeats: bool = False,
 ) -> Tensor:
-    _checked_add_(dst, dim, ids, src, alpha, settings.sums_must_repeat(), wraps)
+    """``repeats`` says that PyTorch's GPU kernel is deterministic, as its CPU kernels are."""
+    deterministic = repeats or not dst.is_cuda or settings.sums_must_repeat()
+    _checked_add_(dst, dim, ids, src, alpha, deterministic, wraps)
     return dst
 
 
@@ -229,8 +239,8 @@ def _index_put(
         values = values.expand(shape)
     if index.dim() != 1:
         values = values.reshape(*dst.shape[:dim], index.numel(), *dst.shape[dim + 1 :])
-    reason = _why_not_sum(device, dst, values, index.numel())
-    return reason or _added(dst, dim, index.reshape(-1), values, wraps=True)
+    reason = _why_not_sum(device, dst, values, index.numel(), "put")
+    return reason or _added(dst, dim, index.reshape(-1), values, wraps=True, repeats=True)
 
 
 def _put(
@@ -256,7 +266,9 @@ def _embedding_backward(
     rows = grad.reshape(index.numel(), grad.shape[-1])
     if reason := _why_not_sum(device, rows, rows, index.numel()):
         return reason
-    table = _added(grad.new_zeros(num_rows, grad.shape[-1]), 0, index.reshape(-1), rows)
+    table = _added(
+        grad.new_zeros(num_rows, grad.shape[-1]), 0, index.reshape(-1), rows, repeats=True
+    )
     if 0 <= padding < num_rows:
         table[padding].zero_()
     return table

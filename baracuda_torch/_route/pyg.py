@@ -119,7 +119,12 @@ def _softmax(
 ) -> Tensor | str | None:
     if type(src) not in (*PLAIN_TYPES, lazy.LazyRows) or not semantics.in_plain_eager_mode():
         return "a tensor subclass, transform or tracer"
-    if reason := settings.too_small("softmax", src.device.type, src.numel(), 1):
+    # Between here and the layer's method lie the diversion and the body that calls it.
+    scope, elements = layers.scope_of(sys._getframe(3)), src.numel()
+    # Short rows do not repay a grouping, unless one is made anyway.
+    grouped_anyway = scope.sealed or settings.sums_must_repeat() or not elements or not src.dim()
+    row = elements if grouped_anyway else elements // len(src)
+    if reason := settings.too_small("softmax", src.device.type, elements, row):
         return reason
     if ptr is not None:
         return "grouped by ptr"
@@ -131,8 +136,7 @@ def _softmax(
         return "dtype"
     if known_to_be_bad(ids, size):
         return "an id out of range"
-    # Between here and the layer's method lie the diversion and the body that calls it.
-    graph = layers.scope_of(sys._getframe(3)).graph_into(ids, size)
+    graph = scope.graph_into(ids, size)
     segments = strict_segments(ids, size) if graph is None else graph.by_target
     shares = segment_softmax(src.to(autocast_sum_dtype(src, src.dtype)), segments)
     # Scores that are all -inf give 0 in our softmax, and NaN in PyTorch Geometric's.

@@ -158,6 +158,6 @@ class Recipe(NamedTuple):
         weight = self.factor
         if weight is not None:
             dims = weight_dims(weight.shape, self.shape)
-            weight = weight.reshape(weight.shape[:dims])
+            weight = weight if dims == weight.dim() else weight.reshape(weight.shape[:dims])
         graph = self.scope.graph(self.ids, targets, (self.table.shape[0], num_targets))
         return aggregate(self.table.to(self.dtype), graph, weight, reduce=reduce)

@@ -14,31 +14,35 @@ class Least(NamedTuple):
 
     elements: float  # moved, added or ordered, in all
     row: int = 1  # elements in each row that is moved, added or ordered
+    longest_row: float = inf
 
 
 NEVER = Least(inf)
 
-# Measured with `python -m benchmarks.thresholds`, on an H100 and on its host.
+# `python -m benchmarks.thresholds` measures these: the GPU's on an H100, the CPU's on 2 threads.
 THRESHOLDS = {
-    "gather": {"cuda": Least(2**22, 2), "cpu": NEVER},
-    "sum": {"cuda": Least(2**22, 4), "cpu": Least(2**18, 4)},
+    "gather": {"cuda": Least(2**23), "cpu": Least(2**15, longest_row=8)},
+    "index": {"cuda": Least(2**23), "cpu": Least(2**14)},
+    "sum": {"cuda": Least(2**23, 4), "cpu": Least(2**14)},
+    "put": {"cuda": Least(2**12), "cpu": Least(2**15)},
     "reduce": {"cuda": Least(2**24, 16), "cpu": NEVER},
-    "sort": {"cuda": Least(2**16), "cpu": Least(2**12)},
-    "topk": {"cuda": Least(2**16), "cpu": Least(2**16)},
-    "rank": {"cuda": Least(2**16), "cpu": Least(2**16)},
-    "quantile": {"cuda": Least(2**22), "cpu": Least(2**16)},
-    "layer": {"cuda": Least(2**24), "cpu": Least(2**17)},
-    "softmax": {"cuda": Least(2**18), "cpu": Least(2**14)},
+    "sort": {"cuda": Least(2**16), "cpu": Least(2**13)},
+    "topk": {"cuda": Least(2**16), "cpu": Least(2**14)},
+    "rank": {"cuda": Least(2**16), "cpu": Least(2**13)},
+    "quantile": {"cuda": Least(2**22), "cpu": Least(2**14)},
+    "layer": {"cuda": Least(2**24, 16), "cpu": Least(2**17, 8)},
+    "softmax": {"cuda": Least(2**21, 4), "cpu": Least(2**14, 4)},
     "pooling": {"cuda": Least(2**16), "cpu": Least(2**12)},
-    "compiled": {"cuda": Least(2**24, 16), "cpu": Least(2**17, 4)},
 }
 
 
 def too_small(kind: str, device: str, elements: int, row: int) -> str | None:
     """Why PyTorch's kernel is the faster one for this call, or None if ours is."""
     least = THRESHOLDS[kind].get(device, NEVER)
+    if least is NEVER or row > least.longest_row:
+        return "no faster on this device"
     if elements < least.elements:
-        return "no faster on this device" if least is NEVER else "too small"
+        return "too small"
     return "rows too short" if row < least.row else None
 
 

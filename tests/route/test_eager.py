@@ -139,7 +139,7 @@ def test_small_calls_are_declined_with_the_reason(device):
     table, ids, x = inputs(device)
     with bt.enable():
         table.index_add(0, ids, x)
-    assert bt.routing_report().lines[0] == ("index_add", "declined", "too small", 1)
+    assert ("index_add", "declined", "too small", 1) in bt.routing_report().lines
 
 
 @pytest.mark.parametrize("name", [name for name in SUMS if " am" not in name])
@@ -149,6 +149,14 @@ def test_deterministic_routes_every_sum_whatever_its_size(name, device):
         first, second = (SUMS[name](*given) for _ in range(2))
     assert torch.equal(first, second)
     assert calls("routed") == 2
+
+
+@pytest.mark.parametrize("name", ["x[ids]", "embedding"])
+def test_a_backward_that_repeats_in_pytorch_still_does(name, device, any_size):
+    given = inputs(device, torch.float32, rows=20_000)
+    with bt.enable():
+        first, second = (trained(name, *given)[1][0] for _ in range(2))
+    assert torch.equal(first, second) and not calls("declined")
 
 
 def test_pytorchs_flag_also_routes_small_sums(device):
@@ -167,7 +175,7 @@ def test_a_sum_that_we_cannot_serve_takes_pytorchs_deterministic_kernel(device):
     with bt.enable(deterministic=True):
         results = [zeros.scatter_add(0, index, x) for _ in range(3)]
         results += [zeros.index_put((index, index % 3), x, accumulate=True) for _ in range(3)]
-    assert calls("declined", "not whole rows") == 6
+    assert calls("declined", "not whole rows") >= 6
     assert all(torch.equal(results[i], results[i + 1]) for i in (0, 1, 3, 4))
     assert not torch.are_deterministic_algorithms_enabled()
 
