@@ -85,7 +85,7 @@ def main() -> None:
     for by_device in settings.THRESHOLDS.values():
         by_device[options.device] = settings.Least(0)
     print(f"{'elements, as powers of 2':<34}" + "".join(f"{p:>7}" for p in options.powers))
-    for make, widths in ((by_ids, (1, 4, 16, 128)), (by_order, (16, 1024, 2**14))):
+    for make, widths in ((by_order, (1024, 16, 2**14)), (by_ids, (128, 16, 4, 1))):
         for width in widths:
             columns = []
             for power in options.powers:

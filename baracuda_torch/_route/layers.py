@@ -102,14 +102,12 @@ def scope_of(frame: FrameType | None) -> Scope:
         return _UNSEALED
     names = frame.f_locals
     if "baracuda scope" not in names:
-        layer, aggregations = names["self"], torch_geometric.nn.aggr
-        sealed = (
-            layer.__class__ is _sealed_layers()[frame.f_code]
-            and type(layer.aggr_module)
-            in (aggregations.SumAggregation, aggregations.MeanAggregation)
-            and not (
-                is_watched(layer) or {"message", "aggregate", "edge_update"} & vars(layer).keys()
-            )
-        )
-        names["baracuda scope"] = Scope(sealed)
+        names["baracuda scope"] = Scope(_is_sealed(names["self"], _sealed_layers()[frame.f_code]))
     return names["baracuda scope"]
+
+
+def _is_sealed(layer: Any, known_type: type) -> bool:
+    aggr = torch_geometric.nn.aggr
+    plain = type(layer.aggr_module) in (aggr.SumAggregation, aggr.MeanAggregation)
+    patched = {"message", "aggregate", "edge_update"} & vars(layer).keys()
+    return plain and not patched and not is_watched(layer) and type(layer) is known_type

@@ -77,17 +77,24 @@ def _quantile(
         return reason
     if not isinstance(q, Tensor):
         q = x.new_full((), q)
-    last = (x.numel() if dim is None else x.shape[dim]) - 1
+    # Rows and ranks lie along the last dim, as in PyTorch, whose strides follow from that.
+    if dim is None:
+        rows = x.reshape(*[1] * (x.dim() * keepdim), -1)
+    else:
+        rows = x.unsqueeze(-1).transpose(dim % x.dim(), -1)
+        rows = rows if keepdim else rows.squeeze(dim % x.dim())
+    last = rows.shape[-1] - 1
     ranks = q.reshape(-1) * last
 
     def at(whole_ranks: Tensor) -> Tensor:
         shares = whole_ranks.double() / max(last, 1)
-        return quantile(x, shares, dim, keepdim, interpolation="nearest")
+        return quantile(rows, shares, -1, interpolation="nearest").movedim(0, -1)
 
     if interpolation in _ROUNDINGS:
         result = at(_ROUNDINGS[interpolation](ranks))
     else:
-        below, above = at(torch.cat([ranks.floor(), ranks.ceil()])).chunk(2)
-        weights = ranks.frac() if interpolation == "linear" else torch.full_like(ranks, 0.5)
-        result = below.lerp(above, weights.view(-1, *[1] * (below.dim() - 1)))
-    return result if q.dim() else result[0].clone()
+        below, above = at(torch.cat([ranks.floor(), ranks.ceil()])).chunk(2, -1)
+        result = below.lerp(above, ranks.frac() if interpolation == "linear" else 0.5)
+    if q.dim():
+        return result.contiguous().movedim(-1, 0)
+    return result.squeeze(-1).clone(memory_format=torch.contiguous_format)
