@@ -1,4 +1,4 @@
-"""Fast, reproducible sorting and segment reductions for PyTorch, on CUDA and the CPU.
+"""Fast, reproducible message passing, segment reductions, sorting and selection for PyTorch.
 
 Importing this package registers the operators under ``torch.ops.baracuda``.
 """
