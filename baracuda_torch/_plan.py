@@ -69,11 +69,14 @@ class PrecisionGuarantee:
         accumulator: the dtype that sums are kept in; the data's own if nothing is added.
         deterministic: the order of the additions does not depend on timing or thread count.
         bit_stable_on_same_hardware: the same inputs, build and device give the same bits.
+        exact: a float sum is found without error and only then rounded, so it does not depend on
+            the order of the rows, nor on the other segments.
     """
 
     accumulator: torch.dtype
     deterministic: bool
     bit_stable_on_same_hardware: bool
+    exact: bool = False
 
 
 @dataclass(frozen=True)
@@ -128,7 +131,10 @@ class Plan(Generic[_Descriptor]):
             _VARIANTS[self._variant],
         )
         self._precision_guarantee = PrecisionGuarantee(
-            _ACCUMULATORS[accumulator] or dtype, bool(deterministic), bool(deterministic)
+            _ACCUMULATORS[accumulator] or dtype,
+            bool(deterministic),
+            bool(deterministic),
+            exact=self._sku.variant == "exact",
         )
         self._kernel = native_op(f"_{self._OP}_run")
         self._expected, self._extra_arguments = self._operands(), self._options()

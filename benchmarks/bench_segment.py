@@ -36,6 +36,7 @@ class SegmentProblem:
     spread: str = "uniform"
     host_bound: bool = False
     device: str = "cpu"
+    layout: str = ""  # of the data: "column-major", or one column "expanded"
 
     def on(self, device: str, scale: float) -> "SegmentProblem":
         rows, segments = scaled(self.rows, scale), scaled(self.segments, scale)
@@ -44,7 +45,7 @@ class SegmentProblem:
     def __str__(self) -> str:
         sizes = f"{size_name(self.rows)} x {self.width} -> {size_name(self.segments)}"
         suffix = "" if self.spread == "uniform" else f", {self.spread} ids"
-        return f"{sizes} {dtype_name(self.dtype)}{suffix}"
+        return f"{sizes} {dtype_name(self.dtype)}{suffix}" + (self.layout and f", {self.layout}")
 
     @cached_property
     def ids(self) -> Tensor:
@@ -52,7 +53,10 @@ class SegmentProblem:
 
     @cached_property
     def data(self) -> Tensor:
-        return self._normal(self.rows, seed=2)
+        data = self._normal(self.rows, seed=2)
+        if self.layout == "expanded":
+            return data[:, :1].contiguous().expand_as(data)
+        return data.T.contiguous().T if self.layout else data
 
     @cached_property
     def table(self) -> Tensor:
@@ -71,12 +75,9 @@ class SegmentProblem:
         rivals = _eager([peers.scatter_sum, peers.index_add_sum], *self._arguments)
         return self._race(ours, self._check_sum, rivals, self.table.nbytes)
 
-    def mean(self, deterministic: bool = False, deterministic_peers: bool = False) -> Race:
-        rivals = self._mean_peers
-        if deterministic_peers:
-            rivals = _deterministic(MEANS[:2], *self._arguments)
+    def mean(self, deterministic: bool = False) -> Race:
         ours = partial(bt.segment_mean, *self._arguments, deterministic=deterministic)
-        return self._race(ours, self._check_mean, rivals, self.table.nbytes)
+        return self._race(ours, self._check_mean, self._mean_peers, self.table.nbytes)
 
     def grouped_mean(self) -> Race:
         ours = partial(bt.segment_mean, self.data, bt.Segments.from_ids(self.ids, self.segments))
@@ -142,7 +143,7 @@ class SegmentProblem:
         return Race(str(self), ours, check, [operator], host_bound=self.host_bound)
 
     def _race(self, ours: Call, check: Check, rivals: Sequence[Peer], other_bytes: int) -> Race:
-        compulsory = self.data.nbytes + self.ids.nbytes + other_bytes
+        compulsory = self.data.untyped_storage().nbytes() + self.ids.nbytes + other_bytes
         return Race(str(self), ours, check, rivals, compulsory, self.host_bound)
 
     def _normal(self, rows: int, seed: int) -> Tensor:
@@ -288,8 +289,13 @@ CPU_SEGMENTS = {
 }
 WIDE_ROWS = {"G1", "G2", "G3", "G4", "G5", "G9", "G10"}
 NARROW_ROWS = {"G6", "G7", "G8"}
-# Here deterministic=True races PyTorch's deterministic mode; elsewhere, its fastest way.
-AGAINST_DETERMINISTIC = {"G7", "G8"}
+# Exact sums cost more than float atomics: the deterministic targets of index_add_ and the mean.
+EXACT_ROWS = {"G7": (0.8, 1.1), "G8": (0.7, 1.1)}
+# row: problem, index_add_ target
+LAYOUTS = {
+    "L1": (SegmentProblem(1_166_243, 64, 169_343, layout="column-major"), 1.5),
+    "L2": (SegmentProblem(1_166_243, 64, 169_343, layout="expanded"), 2),
+}
 SOFTMAX = SegmentProblem(2**22, 8, 200_000)
 
 COMPILED_GROUPS = ("add", "add-det", "mean", "mean-det", "segments", "select", "mean-bw")
@@ -322,6 +328,10 @@ def entries(options: argparse.Namespace) -> Iterator[Entry]:
     for row, (problem, *targets) in (GPU_SEGMENTS if for_gpu else CPU_SEGMENTS).items():
         yield from _segment_entries(row, problem.on(options.device, options.scale), *targets)
     if for_gpu:
+        for row, (problem, target) in LAYOUTS.items():
+            problem = problem.on(options.device, options.scale)
+            yield Entry("add", row, problem.add, faster(target))
+            yield Entry("add-det", row, partial(problem.add, deterministic=True))
         softmax = SOFTMAX.on(options.device, options.scale)
         yield Entry("softmax", "G12", softmax.softmax, faster(2))
         yield Entry("softmax-bw", "G12", softmax.softmax_backward, faster(2))
@@ -329,13 +339,16 @@ def entries(options: argparse.Namespace) -> Iterator[Entry]:
 
 def _segment_entries(row: str, problem: SegmentProblem, add: float, mean: float) -> Iterator[Entry]:
     wide, large = row in WIDE_ROWS, row in WIDE_ROWS | NARROW_ROWS
-    like_for_like = row in AGAINST_DETERMINISTIC
-    for group, race, target in (("add", problem.add, add), ("mean", problem.mean, mean)):
+    exact_add, exact_mean = EXACT_ROWS.get(row, (None, None))
+    for group, race, target, exact in (
+        ("add", problem.add, add, exact_add),
+        ("mean", problem.mean, mean, exact_mean),
+    ):
         yield Entry(group, row, race, faster(target))
-        deterministic = partial(race, deterministic=True, deterministic_peers=like_for_like)
-        bar = 4 if like_for_like else target if large else None
-        yield Entry(f"{group}-det", row, deterministic, faster(bar))
-    yield Entry("segments", row, problem.grouped_mean, near_floor(1.25) if wide else None)
+        bar = exact or (target if large else None)
+        yield Entry(f"{group}-det", row, partial(race, deterministic=True), faster(bar))
+    reuse = near_floor(1.25) if wide else faster(exact_mean)
+    yield Entry("segments", row, problem.grouped_mean, reuse)
     no_slower = faster(1 if large else None)
     yield Entry("select", row, problem.select, no_slower)
     yield Entry("mean-bw", row, partial(problem.mean_backward, against_gather=True), no_slower)

@@ -36,14 +36,13 @@ def markdown_table(rows: Sequence[dict[str, str]]) -> str:
 
 
 def cell(r: Result | None) -> str:
-    """The speed-up, then our time and its share of the floor. † marks a deterministic peer."""
+    """The speed-up, then our time and its share of the floor."""
     if r is None:
         return ""
     if r.error:
         return "**error**"
-    mark = "†" if r.peer.startswith("det.") else ""
     share = f", {r.floor_share:.0%}" if r.floor_share else ""
-    return f"**{speed_up(r.ratio)}**{mark} ({number(r.ours_ms)} ms{share})"
+    return f"**{speed_up(r.ratio)}** ({number(r.ours_ms)} ms{share})"
 
 
 def speed_up(ratio: float) -> str:

@@ -35,7 +35,9 @@ PairedRows::PairedRows(const Call& call, Operand source, int64_t dim, Operand id
   const bool matrix = columns > 1 && problem.rows > 1;
   problem.along_last_dim = matrix && source_.elements_after(dim_) == 1;
   problem.has_outer_dims = source_.elements_before(dim_) > 1;
-  problem.rows_adjacent = segments ? matrix && source_.strides[dim_] == 1 : problem.along_last_dim;
+  const bool adjacent =
+      matrix && source_.strides[dim_] == 1 && source_.strides[source_.rank - 1] != 0;
+  problem.rows_adjacent = segments ? adjacent : problem.along_last_dim;
   if (grouping) {
     grouping_ = call.operand("grouping", *grouping, DTypes::kIndices);
     call.require_shape(*grouping_, {2, problem.rows});

@@ -24,6 +24,7 @@ class PairedRows {
 
   Shape rows_shape() const;
   Shape table_shape() const { return source_.shape_with(dim_, problem.segments); }
+  void pack_source() { source_ = call.copy_of(source_); }
   void require_writable(const Operand& out) const;
 
   // Applies the rule, and calls `body(args, grouping)` unless `out` is empty.

@@ -57,7 +57,6 @@ struct RadixBuffers {
   RadixBuffers(Workspace& workspace, const RadixProblem& p) {
     const int64_t counter_bytes = (int64_t{p.passes()} * p.position_size) << p.digit_bits();
     summaries = workspace.take<RowSummary>(p.rows);
-    next_tile = workspace.take<uint32_t>(1);
     histograms = workspace.take(p.rows * counter_bytes);
     tile_counts = workspace.take(p.rows * p.tiles_per_row() * counter_bytes);
     const int64_t elements = p.passes() > 1 ? p.rows * p.length : 0;
@@ -67,7 +66,6 @@ struct RadixBuffers {
 
   // Everything before `keys` starts as zero.
   RowSummary* summaries;
-  uint32_t* next_tile;
   void* histograms;   // [row][pass][bin]
   void* tile_counts;  // [pass][row][tile][bin]
   // One side of the passes' ping-pong. The outputs serve as the other.

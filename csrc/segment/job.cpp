@@ -27,8 +27,15 @@ void ReduceJob::launch(const Plan& plan, const Scratch& scratch, const Operand& 
 }
 
 void ReduceJob::run(bool deterministic, const Operand& out) {
-  const Plan plan =
-      writes_nothing(problem) ? Plan{} : choose(rows.call.op, candidates(), {deterministic});
+  const auto best = [&] { return choose(rows.call.op, candidates(), {deterministic}); };
+  Plan plan = writes_nothing(problem) ? Plan{} : best();
+  // Grouped rows are visited at random, which for a transposed source is a miss for every element.
+  if (plan.variant == Variant::kGrouped && problem.rows_adjacent && !problem.along_last_dim &&
+      problem.columns >= SegmentTuning::kMinColumnsToPack) {
+    rows.pack_source();
+    problem.rows_adjacent = false;
+    plan = best();
+  }
   launch(plan, rows.call.allocate_workspace(plan.workspace_bytes), out);
 }
 

@@ -21,7 +21,7 @@ class ReduceJob {
         kernels_(kernels) {}
 
   PairedRows rows;
-  const ReduceProblem problem;
+  ReduceProblem problem;
   ReduceOptions options;
 
   Candidates candidates() const { return plan_reduction(problem, rows.call.stream.target); }

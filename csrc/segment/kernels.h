@@ -16,7 +16,16 @@ enum class Ending {
 };
 
 // The atomic operation that can stand in for a reducer's combine() on a GPU.
-enum class Atomics { kNone, kAdd, kMax };
+enum class Atomics {
+  kNone,
+  kAdd,
+  kMax,
+  kAddExponentials,  // of each value less the maximum, which a first pass finds
+};
+
+constexpr bool adds_terms(Atomics atomics) {
+  return atomics == Atomics::kAdd || atomics == Atomics::kAddExponentials;
+}
 
 // What the planners must know of a reducer, read off its type.
 struct ReducerFacts {
@@ -64,6 +73,12 @@ struct ReduceOptions {
 struct ReduceArgs : RowArgs, ReduceOptions {
   Grouping grouping;  // with has_grouping
 };
+
+// Where a reduction finishes its segments: in the output, or in `scales` if it normalises.
+inline ReduceArgs to_scales(const ReduceProblem& p, ReduceArgs args, void* scales) {
+  if (p.normalises()) args.out = Matrix::packed(scales, p.dtype, p.columns, p.columns);
+  return args;
+}
 
 // One reduction, compiled for every dtype and both devices. See reduction.h.
 struct ReductionKernels {

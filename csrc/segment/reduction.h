@@ -16,7 +16,7 @@ namespace baracuda {
 struct Reduction {
   static constexpr int kEmpty = 0;  // the value of a segment without rows
   static constexpr bool kTakesIntegers = true;
-  // combine() rounds, so where a kernel takes any number of rows in sequence, Total is a double.
+  // combine() rounds, so where a kernel takes a long segment row by row, Total is a double.
   static constexpr bool kRounds = false;
   // The state has a `row`, which is the operator's second output.
   static constexpr bool kHasRow = false;

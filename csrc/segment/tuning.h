@@ -16,6 +16,17 @@ struct SegmentTuning {
   // A table that outgrows L2 may be filled a window at a time. Each window reads all the rows.
   static constexpr int kMaxAtomicWindows = 8;
 
+  static constexpr int kMinColumnsToPack = 4;  // of a transposed source, on either device
+
+  // The exact variant.
+  static constexpr int kMaxExactColumns = 8;
+  static constexpr int64_t kMaxExactRows = 1 << 30;  // beyond which there are over 32 bins
+  static constexpr int64_t kMaxExactBytes = 192 << 20;
+  static constexpr int kLogUsualMagnitude = 4;
+  static constexpr int kExactBlocksPerMultiprocessor = 32;
+  static constexpr int kExactBatch = 2;  // loads in flight
+  static constexpr int kCachedBins = 1024;
+
   // The tiled reduction. Tiles are sized so that their threads fill the card a whole number of
   // times.
   static constexpr int kBatchRows = 8;  // loads in flight
@@ -47,7 +58,11 @@ struct SegmentCosts {
   static constexpr double kVectorAtomicByte = 0.58;
   static constexpr double kScalarAtomicByte = 0.85;
 
-  static constexpr double kGroupingSetUp = 35e6;
+  static constexpr double kFinishedCell = 15;  // of the exact variant
+  static constexpr double kHistogramRow = 5;
+
+  static constexpr double kTileSetUp = 20e6;
+  static constexpr double kGroupingSetUp = 15e6;
   static constexpr double kCountedId = 10;
   static constexpr double kScatteredId = 8;  // for each pass
 };
@@ -69,6 +84,7 @@ struct CpuSegmentTuning {
   static constexpr int64_t kMinRoundRows = 32;
   // Ids share counters by a hash, with up to this many rows to each on average.
   static constexpr int kRowsPerCounter = 32;
+  static constexpr int64_t kMaxCountingThreads = 4;  // each has its own counters
 };
 
 }  // namespace baracuda

@@ -24,6 +24,16 @@ struct Writer {
     reducer.configure(args);
   }
 
+  BARACUDA_IN_KERNEL bool adds() const {
+    return ending == Ending::kAdd || ending == Ending::kAddWidened;
+  }
+
+  // Makes segment `count` the first.
+  void skip_segments(int64_t count) {
+    const int64_t size = ending == Ending::kAddWidened ? sizeof(float) : sizeof(Stored);
+    table.data = static_cast<char*>(table.data) + count * table.row_stride * size;
+  }
+
   // Calls body(write), where write(offset, state, rows) finishes state(i) at offset + i. The ending
   // is thus chosen outside the loops in `body`.
   template <class Access, class Body>

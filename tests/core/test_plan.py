@@ -13,7 +13,6 @@ from support.generators import small_integers
 import baracuda_torch as bt
 
 VARIANTS = [
-    "threaded",
     "network",
     "radix",
     "staged",
@@ -23,6 +22,7 @@ VARIANTS = [
     "bucketed",
     "merge",
     "swept",
+    "exact",
 ]
 SIZES = [(0, 3), (5, 0), (1, 1), (37, 3), (300, 130), (20000, 8), (3, 40000)]
 SEGMENTS = 11
@@ -276,6 +276,12 @@ def test_determinism_changes_the_choice(make, cuda):
         assert problem.select(cuda).precision_guarantee.deterministic
     finally:
         torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.parametrize("make", [index_add, segment_mean])
+def test_threaded_asks_for_whichever_variant_the_cpu_takes(make):
+    problem = small(make)
+    assert problem.select("cpu", variant="threaded").sku == problem.select("cpu").sku
 
 
 def test_a_workspace_limit_changes_the_choice(cuda):

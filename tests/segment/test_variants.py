@@ -69,3 +69,16 @@ def test_a_large_table_of_mostly_empty_segments(device):
     data, ids = small_integers((300, 1030), F32), make_ids("some skipped", 300, 4100)
     out = bt.segment_sum(data.to(device), ids.to(device), 4100, deterministic=True)
     assert_rounds_to(out, reference.segment_sum(data, ids, 4100))
+
+
+@pytest.mark.parametrize("dtype", [F32, BF16, torch.int64], ids=str)
+@pytest.mark.parametrize("shape", [(900, 64), (900, 3, 8), (900, 6)], ids=str)
+def test_expanded_and_column_major_sources(device, dtype, shape):
+    ids = make_ids("some skipped", shape[0], 70)
+    expanded = small_integers((*shape[:-1], 1), dtype).to(device).expand(shape)
+    for data in expanded, lay_out(small_integers(shape, dtype).to(device), "transposed"):
+        checks.check_sum(data, ids, 70)
+        checks.check_extrema(data, ids, 70)
+        checks.check_index_add(small_integers((70, *shape[1:]), dtype).to(device), ids, data)
+        if dtype.is_floating_point:
+            checks.check_mean(data, ids, 70)

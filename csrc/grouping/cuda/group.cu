@@ -15,6 +15,7 @@ struct IdIo {
   int64_t segments;
   Word* values;
   MutableIndices indices;
+  int64_t wrap = ids.rule == IdRule::kWrap ? segments : 0;  // what a negative id gains
 
   template <class Body>
   __device__ void with_input(const Body& body) const {
@@ -23,7 +24,7 @@ struct IdIo {
   // Without a branch, so that a batch of loads stays in flight; check() applies the rest of the
   // rule.
   __device__ Key key(int64_t id) const {
-    if (id < 0 && ids.rule == IdRule::kWrap) id += segments;
+    id += id >> 63 & wrap;
     return in_range(id, segments) ? id : segments;
   }
   __device__ void check(Key key) const { ids.resolve(key, segments); }

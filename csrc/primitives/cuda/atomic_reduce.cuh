@@ -12,11 +12,14 @@
 
 namespace baracuda::gpu {
 
-// A `Cells` type says what a table cell is. A zero cell is always the neutral one.
+// A `Cells` type says what a table cell is. A zero cell is always the neutral one. Cells that read
+// before they write need every register, and leave the rule for bad ids to a launch of its own.
 template <class T>
 struct SumCells {
   using A = Accumulator<T>;
   using Cell = std::conditional_t<std::is_same_v<A, int64_t>, unsigned long long, Wrapping<A>>;
+
+  static constexpr bool kAppliesIdRule = true;
 
   A scale;
 
@@ -31,9 +34,18 @@ struct IdWindow {
   Ids ids;
   int64_t table_rows, first = 0;
 
-  // A skipped id comes before every window.
-  __device__ int64_t place_of(int64_t id) const { return ids.resolve(id, table_rows) - first; }
-  __device__ int64_t place_of_row(int64_t row) const { return place_of(ids[row]); }
+  // Without a branch, for hot loops: an id that the rule refuses is skipped and noted in `strays`,
+  // for check() at the kernel's end. A skipped id's place is outside every window.
+  __device__ int64_t place_of(int64_t id, bool& strays) const {
+    if (ids.rule == IdRule::kWrap) id += id >> 63 & table_rows;
+    strays |= !in_range(id, table_rows);
+    return add(id, -first);
+  }
+  __device__ void check(bool strays) const { ids.resolve(strays ? table_rows : 0, table_rows); }
+
+  __device__ int64_t place_of_row(int64_t row) const {
+    return ids.resolve(ids[row], table_rows) - first;
+  }
 };
 
 // An id's place in a hashed cache.
@@ -90,16 +102,30 @@ __device__ __forceinline__ bool merge_runs(uint32_t id, Unit<Cells, kWidth>& uni
   return lane + lanes >= 32 || starters >> (lane + lanes) & 1;
 }
 
-// Whether the block's first ids repeat often enough for merging and caching to pay.
-__device__ __forceinline__ bool ids_repeat(const AtomicParams& p, int64_t begin, int64_t end,
-                                           uint32_t* seen) {
-  const int size = p.shape.shared_bytes / sizeof(uint32_t);
-  const int64_t id = begin + threadIdx.x < end ? p.window.place_of_row(begin + threadIdx.x) : -1;
+// Whether a block's first ids, one for each thread, repeat often enough for merging and caching to
+// pay. `seen` is `size` words of shared memory.
+__device__ __forceinline__ bool ids_repeat(uint32_t id, uint32_t* seen, int size) {
   for (int i = threadIdx.x; i < size; i += blockDim.x) seen[i] = kNoId;
   __syncthreads();
-  const bool repeats =
-      in_range(id, p.problem.segments) && atomicCAS(&seen[slot_of(id, size)], kNoId, id) == id;
+  const bool repeats = id != kNoId && atomicCAS(&seen[slot_of(id, size)], kNoId, id) == id;
   return __syncthreads_count(repeats) >= RowTuning::kMinRepeatsToCache;
+}
+
+// Combines the cells of each set of `peers` into its first lane. False for the other lanes.
+template <class Cells, int kCount>
+__device__ __forceinline__ bool merge_peers(uint32_t peers, typename Cells::Cell (&cells)[kCount]) {
+  const uint32_t own = 1u << threadIdx.x % 32, earlier = peers & (own - 1);
+  // Each round, a lane takes from its next peer, and every second peer drops out.
+  uint32_t later = peers & ~earlier & ~own;
+  for (int rank = __popc(earlier); __any_sync(kWholeWarp, later); rank /= 2) {
+#pragma unroll
+    for (int k = 0; k < kCount; ++k) {
+      const auto next = __shfl_sync(kWholeWarp, cells[k], __ffs(later) - 1);
+      if (later) cells[k] = Cells::combine(cells[k], next);
+    }
+    later &= __ballot_sync(kWholeWarp, rank % 2 == 0);
+  }
+  return !earlier;
 }
 
 template <class T, class Cells, int kWidth>
@@ -122,8 +148,17 @@ __global__ __launch_bounds__(RowTuning::kLargeCacheThreads) void accumulate(
   extern __shared__ uint4 shared[];
   Cell* const cache = reinterpret_cast<Cell*>(shared);  // [item of the vector][slot][lane]
   uint32_t* const owners = reinterpret_cast<uint32_t*>(cache + kWidth * plane);
+  bool strays = false;
+  const auto place_of = [&](int64_t id) {
+    return Cells::kAppliesIdRule ? p.window.place_of(id, strays) : add(id, -p.window.first);
+  };
+  const auto first_id = [&] {
+    const int64_t id = begin + threadIdx.x < end ? place_of(p.window.ids[begin + threadIdx.x]) : -1;
+    return in_range(id, segments) ? static_cast<uint32_t>(id) : kNoId;
+  };
   const bool caches =
-      copies > 0 || (slots > 0 && ids_repeat(p, begin, end, reinterpret_cast<uint32_t*>(shared)));
+      copies > 0 || (slots > 0 && ids_repeat(first_id(), reinterpret_cast<uint32_t*>(shared),
+                                             p.shape.shared_bytes / sizeof(uint32_t)));
   if (caches) {
     for (int i = threadIdx.x; i < kWidth * plane; i += blockDim.x) cache[i] = 0;
     for (int i = threadIdx.x; i < slots && copies == 0; i += blockDim.x) owners[i] = kNoId;
@@ -149,7 +184,8 @@ __global__ __launch_bounds__(RowTuning::kLargeCacheThreads) void accumulate(
       for (int k = 0; k < kBatch; ++k) {
 #pragma unroll
         for (int i = 0; i < kWidth; ++i) {
-          if (i < data_items && k * block_rows < left) items[k][i] = source[k * step + i];
+          if (i < data_items && k * block_rows < left)
+            items[k][i] = source[k * step + i * p.source.column_offsets.strides[0]];
         }
       }
 #pragma unroll
@@ -170,7 +206,7 @@ __global__ __launch_bounds__(RowTuning::kLargeCacheThreads) void accumulate(
         raw[k] = k * block_rows < left ? load_once(typed + first + k * block_rows) : 0;
 #pragma unroll
       for (int k = 0; k < kBatch; ++k) {
-        const int64_t id = p.window.place_of(raw[k]);
+        const int64_t id = place_of(raw[k]);
         ids[k] = k * block_rows < left && in_range(id, segments) ? id : kNoId;
       }
     });
@@ -212,6 +248,7 @@ __global__ __launch_bounds__(RowTuning::kLargeCacheThreads) void accumulate(
       }
     }
   }
+  if constexpr (Cells::kAppliesIdRule) p.window.check(strays);
   if (!caches) return;
   __syncthreads();
 
@@ -247,7 +284,6 @@ __global__ void accumulate_short_columns(RowProblem p, const __grid_constant__ M
   const int lane = threadIdx.x % 32;
   const uint32_t peers = __match_any_sync(kWholeWarp, columns ? static_cast<uint32_t>(id) : kNoId) &
                          __match_any_sync(kWholeWarp, lane - place.row);
-  const uint32_t earlier = peers & ((1u << lane) - 1);
   const T* const source = static_cast<const T*>(data.data) + place.row * data.row_stride;
 
   for (int64_t base = 0; base < shape.columns; base += kBatch * shape.step) {
@@ -262,22 +298,19 @@ __global__ void accumulate_short_columns(RowProblem p, const __grid_constant__ M
 #pragma unroll
     for (int k = 0; k < kBatch; ++k)
       sums[k] = column(k) < p.columns ? cells.lift(values[k][0], place.row) : 1;
-    // Each round, a lane takes from its next peer, and every second peer drops out.
-    uint32_t later = peers & ~earlier & ~(1u << lane);
-    for (int rank = __popc(earlier); __any_sync(kWholeWarp, later); rank /= 2) {
-#pragma unroll
-      for (int k = 0; k < kBatch; ++k) {
-        const Cell next = __shfl_sync(kWholeWarp, sums[k], __ffs(later) - 1);
-        if (later) sums[k] = Cells::combine(sums[k], next);
-      }
-      later &= __ballot_sync(kWholeWarp, rank % 2 == 0);
-    }
+    const bool leads = merge_peers<Cells>(peers, sums);
 #pragma unroll
     for (int k = 0; k < kBatch; ++k) {
-      if (!earlier && column(k) < columns)
+      if (leads && column(k) < columns)
         Cells::update_table(table.column<Cell>(column(k)) + id * table.row_stride, sums[k]);
     }
   }
+}
+
+template <class Window>
+__global__ void check_ids(Window window, int64_t rows) {
+  await_earlier_kernels();
+  if (global_thread() < rows) window.place_of_row(global_thread());
 }
 
 // Combines each row of `source` into its row of `table`, which holds the window's `p.segments`.
@@ -293,10 +326,13 @@ void launch_accumulate(const Stream& stream, const RowProblem& p, const Matrix& 
   }
   const bool ragged = !source.has_vectors_of(kWidth);
   if constexpr (kWidth > 1) {
-    const bool readable = !ragged || source.has_packed_rows();
+    const bool readable = !ragged || source.column_offsets.rank == 1;
     if (!stream.target.vector_atomics || !readable || !table.has_vectors_of(kWidth)) {
       return launch_accumulate<T, Cells, 1>(stream, p, source, window, table, counts, cells);
     }
+  }
+  if (!Cells::kAppliesIdRule && window.ids.rule != IdRule::kSkip && window.first == 0) {
+    launch_threads(stream, check_ids<IdWindow>, p.rows, window, p.rows);
   }
   const AtomicShape shape(p, stream.target, ceil_div(p.columns + counts, kWidth),
                           sizeof(Unit<Cells, kWidth>));

@@ -8,7 +8,7 @@
 // An `Io` gives the two ends:
 //   Key, Position, kDigitBits
 //   with_input(body), key(element)   calls body with a pointer to the elements; an element's key
-//   check(key)                       optional; sees the greatest of each few keys
+//   check(key)                       optional; sees the greatest of each thread's keys
 //   value(key, at)                   the output for a key that came from element `at`
 //   unchanged(element)               the same, from the element itself
 //   values, indices                  the outputs, which are also scratch until the last pass
@@ -63,6 +63,7 @@ __global__ __launch_bounds__(kThreads) void count_digits(const __grid_constant__
   const int64_t start = row * p.length + offset;
   const int count = min(p.length - offset, int64_t{block_keys});
   Key varying = 0;
+  [[maybe_unused]] Key greatest = 0;
   bool unsorted = false;
   io.with_input([&](const auto* input) {
     const Key first = io.key(input[row * p.length]);
@@ -80,10 +81,8 @@ __global__ __launch_bounds__(kThreads) void count_digits(const __grid_constant__
 #pragma unroll
       for (int k = 0; k < kBatch; ++k) varying |= keys[k] ^ first;
       if constexpr (kChecksKeys<Io>) {
-        Key greatest = 0;
 #pragma unroll
         for (int k = 0; k < kBatch; ++k) greatest = max(greatest, keys[k]);
-        io.check(greatest);
       }
 #pragma unroll 1
       for (int pass = 0; pass < p.passes; ++pass) {
@@ -114,6 +113,7 @@ __global__ __launch_bounds__(kThreads) void count_digits(const __grid_constant__
   for (int i = threadIdx.x; i < bins; i += kThreads) {
     if (counts[i]) atomicAdd(&histogram[i], Position{counts[i]});
   }
+  if constexpr (kChecksKeys<Io>) io.check(greatest);
 }
 
 // The lanes whose digit equals this one's.
@@ -150,7 +150,9 @@ struct BinChain {
   __device__ void publish_count(Position count) const { *own = count + 1; }
   __device__ void publish_end(Position end) const { *own = end | kTotal; }
 
-  // Tiles are handed out in order, so the tiles waited for are running or done.
+  // This relies on blocks starting in order of their index, so that the tiles waited for are
+  // running or done. Every card does so, though CUDA does not promise it. Taking tiles from a
+  // counter would need no such trust, but slows 16-bit sorts and wide sums by 2 to 3% on an H100.
   __device__ Position start(uint32_t tile) const {
     Position sum = 0;
     for (uint32_t back = 1;;) {
@@ -182,8 +184,7 @@ struct Tile {
   Position bin_offsets[kBins];  // from a rank in the tile to a rank in the row
   alignas(16) Position row_totals[kWarps];
   alignas(16) uint32_t tile_totals[kWarps];
-  uint32_t number;
-  alignas(16) Key keys[kSize];  // only `tile_keys` of them are allocated
+  Key keys[kSize];  // only `tile_keys` of them are allocated
 };
 
 // Threads past the tile's end read its last element, so that a batch of loads needs no branch.
@@ -232,15 +233,6 @@ __device__ __forceinline__ void copy_in_order(const Io& io, int64_t start, int64
     io.indices.set(start + offset + i, offset + i);
 }
 
-// A tile waits for earlier ones of its row, and CUDA does not promise to start blocks in order. The
-// counter wraps back to zero with the last block, ready for the next pass.
-__device__ __forceinline__ uint32_t take_tile(const Params& p, uint32_t& number) {
-  if (p.tiles_per_row == 1) return blockIdx.x;
-  if (threadIdx.x == 0) number = atomicInc(p.buffers.next_tile, gridDim.x - 1);
-  __syncthreads();
-  return number;
-}
-
 // A block owns a tile, a warp a stretch of it, and a thread every 32nd key of that and one bin.
 template <class Io>
 __global__ __launch_bounds__(kThreads, 2) void scatter_digit(const __grid_constant__ Io io,
@@ -253,8 +245,7 @@ __global__ __launch_bounds__(kThreads, 2) void scatter_digit(const __grid_consta
   extern __shared__ uint4 shared[];
   Tile<Io>& tile = *reinterpret_cast<Tile<Io>*>(shared);
 
-  const uint32_t number = take_tile(p, tile.number);
-  const uint32_t row = number / p.tiles_per_row, index = number % p.tiles_per_row;
+  const uint32_t row = blockIdx.x / p.tiles_per_row, index = blockIdx.x % p.tiles_per_row;
   const int64_t start = row * p.length, offset = int64_t{index} * p.tile_keys;
   const int count = min(p.length - offset, int64_t{p.tile_keys});
 
@@ -316,7 +307,7 @@ __global__ __launch_bounds__(kThreads, 2) void scatter_digit(const __grid_consta
   const int bin = threadIdx.x, bins = 1 << p.digit_bits;
   const bool has_bin = bin < bins, is_read = has_bin && index + 1 < p.tiles_per_row;
   const BinChain<Position> chain{static_cast<Position*>(p.buffers.tile_counts) +
-                                     ((int64_t{gridDim.x} * pass + number) * bins + bin),
+                                     ((int64_t{gridDim.x} * pass + blockIdx.x) * bins + bin),
                                  static_cast<uint32_t>(bins)};
   uint32_t bin_count = 0;
   if (has_bin) {

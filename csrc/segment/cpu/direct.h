@@ -54,6 +54,21 @@ bool is_untouched(const Reducer& reducer, typename Reducer::State state) {
   return memcmp(&state, &start, sizeof(state)) == 0;
 }
 
+// Counts each part's rows by segment, and returns the largest count.
+inline int64_t count_parts(const ReduceProblem& p, Indices ids, const TableBuffers& tables) {
+  std::atomic<uint32_t> longest{0};
+  parallel_for(tables.parts, p.rows / tables.parts, [&](int64_t begin, int64_t end) {
+    uint32_t own = 0;
+    for (int64_t part = begin; part < end; ++part) {
+      uint32_t* const counts = tables.counts + part * p.segments;
+      count_rows(ids, tables.first_row(part), tables.first_row(part + 1), p.segments, counts);
+      for (int64_t s = 0; s < p.segments; ++s) own = std::max(own, counts[s]);
+    }
+    for (uint32_t seen = 0; seen < own && !longest.compare_exchange_weak(seen, own);) continue;
+  });
+  return longest;
+}
+
 template <class T, class Reducer>
 class DirectReduction {
  public:
@@ -84,15 +99,10 @@ class DirectReduction {
   uint32_t* counts(int64_t part) const { return tables_.counts + part * problem_.segments; }
 
   void reduce_part(int64_t part, const ColumnBlock& columns) const {
-    const int64_t rows = problem_.rows, step = ceil_div(rows, tables_.parts);
-    const int64_t begin = std::min(part * step, rows), end = std::min(begin + step, rows);
     State* states = table(part, columns);
     std::fill_n(states, problem_.segments * columns.count, untouched(writer_.reducer));
-    absorb_rows<T>(problem_, args_, columns, begin, end, writer_.reducer, states, columns.count,
-                   [](int64_t c, int64_t) { return c; });
-    if (problem_.ending == Ending::kAverage && columns.first == 0) {
-      count_rows(args_.ids, begin, end, problem_.segments, counts(part));
-    }
+    absorb_rows<T>(problem_, args_, columns, tables_.first_row(part), tables_.first_row(part + 1),
+                   writer_.reducer, states, columns.count, [](int64_t c, int64_t) { return c; });
   }
 
   // Combines and writes up to kRows segments.
@@ -133,5 +143,14 @@ class DirectReduction {
   const Writer<T, Reducer> writer_;
   const TableBuffers& tables_;
 };
+
+// Tables of doubles are slower, and needed only if a part has a long segment.
+template <class T, class Reducer, class Precise>
+void reduce_directly(const ReduceProblem& p, const ReduceArgs& args, const TableBuffers& tables) {
+  if (tables.has_counts && count_parts(p, args.ids, tables) <= CpuSegmentTuning::kMaxRoundings) {
+    return DirectReduction<T, Reducer>(p, args, tables).run();
+  }
+  DirectReduction<T, Precise>(p, args, tables).run();
+}
 
 }  // namespace baracuda::cpu

@@ -33,13 +33,25 @@ inline void* take_scales(Workspace& workspace, const ReduceProblem& p) {
   return workspace.take(p.segments * p.columns * p.reducer.scale_size);
 }
 
+// Counting the rows costs more than it could save a sum of very few columns.
+inline bool counts_parts(const ReduceProblem& p) {
+  const bool may_drift = p.reducer.precise_state_size > p.reducer.state_size;
+  return p.ending == Ending::kAverage ||
+         (may_drift && (!p.is_sum() || p.columns > TileTuning::kNarrowColumns));
+}
+
 struct TableBuffers {
   TableBuffers(Workspace& workspace, const ReduceProblem& p)
-      : parts(direct_parts(p)),
+      : rows(p.rows),
+        parts(direct_parts(p)),
+        has_counts(counts_parts(p)),
         states(workspace.take(parts * p.segments * p.columns * p.reducer.precise_state_size)),
-        counts(workspace.take<uint32_t>(p.ending == Ending::kAverage ? parts * p.segments : 0)) {}
+        counts(workspace.take<uint32_t>(has_counts ? parts * p.segments : 0)) {}
 
-  int64_t parts;
+  int64_t first_row(int64_t part) const { return std::min(part * ceil_div(rows, parts), rows); }
+
+  int64_t rows, parts;
+  bool has_counts;
   void* states;
   uint32_t* counts;
 };
@@ -52,7 +64,8 @@ struct RoundBuffers {
         counter_bits(std::max(ceil_log2(p.rows / Tuning::kRowsPerCounter), 1)),
         rows(may_drift ? std::max(ceil_div(p.rows, Tuning::kMaxRoundings), Tuning::kMinRoundRows)
                        : 0),
-        counters(workspace.take<uint8_t>(may_drift ? int64_t{1} << counter_bits : 0)),
+        counters(
+            workspace.take<uint32_t>(may_drift ? Tuning::kMaxCountingThreads << counter_bits : 0)),
         sums(workspace.take<double>(rows * p.columns)),
         numbering(workspace, rows) {}
 
@@ -61,7 +74,7 @@ struct RoundBuffers {
   bool may_drift;
   int counter_bits;
   int64_t rows;  // in a round
-  uint8_t* counters;
+  uint32_t* counters;
   double* sums;
   IdNumbers numbering;
 };

@@ -38,7 +38,7 @@ void reduce_as(Variant variant, const ReduceProblem& p, const ReduceArgs& args,
   if constexpr (Reducer::kAtomics == Atomics::kAdd) {
     if (sums_in_output(p)) return sum_in_output<T, Reducer, Precise>(p, args, {workspace, p});
   }
-  DirectReduction<T, Precise>(p, args, {workspace, p}).run();
+  reduce_directly<T, Reducer, Precise>(p, args, {workspace, p});
 }
 
 template <template <class, class, class> class R>
@@ -47,14 +47,12 @@ void reduce(const Stream&, Variant variant, const ReduceProblem& p, const Reduce
   if (p.writes_empties()) write_empty_segments(p, args);
   if (p.rows == 0) return;
   Workspace workspace(scratch);
-  ReduceArgs to_table = args;
   void* const scales = take_scales(workspace, p);
-  if (p.normalises()) to_table.out = Matrix::packed(scales, p.dtype, p.columns, p.columns);
   ReductionOf<R>::switch_types(p, [&](auto zero, auto wide) {
     using T = decltype(zero);
     using Reducer = typename ReductionOf<R>::template Reducer<T, decltype(wide)::value>;
     using Precise = typename ReductionOf<R>::template PreciseReducer<T, decltype(wide)::value>;
-    reduce_as<T, Reducer, Precise>(variant, p, to_table, workspace);
+    reduce_as<T, Reducer, Precise>(variant, p, to_scales(p, args, scales), workspace);
     if constexpr (Reducer::kNormalises) normalise_rows<T, Reducer>(p, args, scales);
   });
 }

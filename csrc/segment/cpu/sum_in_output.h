@@ -9,19 +9,22 @@ namespace baracuda::cpu {
 
 // False only if no id occurs more than kMaxRoundings times.
 inline bool may_have_long_segments(const RowProblem& p, Indices ids, const RoundBuffers& buffers) {
-  static_assert(CpuSegmentTuning::kMaxRoundings == 128, "a counter's top bit marks the limit");
-  uint8_t* const counters = buffers.counters;
   const int bits = buffers.counter_bits;
-  std::fill_n(counters, int64_t{1} << bits, 0);
-  uint8_t seen = 0;
-  switch_indices(ids, [&](auto* typed) {
-    uint8_t any = 0;
-    read_ahead(
-        p.rows, [=](int64_t row) { return hash_id(typed[row], bits); },
-        [&any, counters](int64_t, int64_t slot) { any |= counters[slot]++; });
-    seen = any;
+  const int64_t slots = int64_t{1} << bits,
+                parts = parts_for(p.rows, CpuSegmentTuning::kMaxCountingThreads);
+  for_each_part(p.rows, parts, [&](int64_t part, int64_t begin, int64_t end) {
+    uint32_t* const counters = buffers.counters + part * slots;
+    std::fill_n(counters, slots, 0);
+    walk_by_column(ids, begin, end, 1, [=](int64_t) {
+      return [=](int64_t, int64_t id) { ++counters[hash_id(id, bits)]; };
+    });
   });
-  return seen >= CpuSegmentTuning::kMaxRoundings;
+  for (int64_t slot = 0; slot < slots; ++slot) {
+    int64_t count = 0;
+    for (int64_t part = 0; part < parts; ++part) count += buffers.counters[part * slots + slot];
+    if (count > CpuSegmentTuning::kMaxRoundings) return true;
+  }
+  return false;
 }
 
 template <class T, class Precise>

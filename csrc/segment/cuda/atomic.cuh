@@ -13,6 +13,7 @@ namespace baracuda::gpu {
 template <class T>
 struct ExtremumCells {
   using Cell = unsigned long long;
+  static constexpr bool kAppliesIdRule = false;
   static constexpr bool kHasRow = sizeof(T) < 8;
   using Key = std::conditional_t<kHasRow, uint32_t, uint64_t>;
 
@@ -45,27 +46,13 @@ __global__ void bank_counts(Cell* counters, int64_t stride, int64_t segments, in
   counters[id * stride] = 0;
 }
 
-// A thread's element among `rows` rows, in the order of memory.
-struct ElementPlace {
-  __device__ ElementPlace(const RowProblem& p, int64_t rows) {
-    const int64_t i = global_thread(), fastest = p.rows_adjacent ? rows : p.columns;
-    const int64_t major = i / fastest, minor = i - major * fastest;
-    row = p.rows_adjacent ? minor : major;
-    column = p.rows_adjacent ? major : minor;
-    present = i < rows * p.columns;
-  }
-
-  int64_t row, column;
-  bool present;
-};
-
 // The second pass of a 64-bit extremum: the first row that has each cell's key.
 template <class T>
 __global__ void find_positions(RowProblem p, IdWindow window,
                                const __grid_constant__ ReduceArgs args,
                                const __grid_constant__ Matrix table, ExtremumCells<T> cells) {
   await_earlier_kernels();
-  const ElementPlace place(p, p.rows);
+  const ElementPlace place(p, p.rows, p.rows_adjacent);
   const int64_t id = place.present ? window.place_of_row(place.row) : -1;
   if (!in_range(id, p.segments)) return;
   const T value = args.source.column<const T>(place.column)[place.row * args.source.row_stride];
@@ -88,7 +75,7 @@ __global__ void finish_cells(RowProblem p, const __grid_constant__ ReduceArgs ar
   await_earlier_kernels();
   using A = Accumulator<T>;
   using Cell = typename Cells::Cell;
-  const ElementPlace place(p, p.segments);
+  const ElementPlace place(p, p.segments, p.along_last_dim);
   if (!place.present) return;
   const int64_t id = place.row, column = place.column;
   const auto cell_at = [&](int64_t c) {
@@ -113,8 +100,7 @@ __global__ void finish_cells(RowProblem p, const __grid_constant__ ReduceArgs ar
             : cells.reducer.mirror(bit_cast<A>(cells.order.decode(key)));
     state = writer.reducer.lift(value, row);
   } else {
-    if (cell == 0 && (writer.ending == Ending::kAdd || writer.ending == Ending::kAddWidened))
-      return;
+    if (cell == 0 && writer.adds()) return;
     if (writer.ending == Ending::kAverage) {
       rows =
           max(static_cast<int64_t>(cell_at(p.columns)) + (earlier_counts ? earlier_counts[id] : 0),
@@ -130,8 +116,8 @@ template <class T, class Reducer, class Cells>
 void reduce_through_cells(const Stream& stream, const ReduceProblem& p, const ReduceArgs& args,
                           const IdWindow& window, const AtomicBuffers& buffers,
                           const Cells& cells) {
-  Matrix table{buffers.cells, accumulator_of(p.dtype), p.rows_adjacent ? 1 : buffers.pitch, {}};
-  const int64_t column_stride = p.rows_adjacent ? p.segments : 1;
+  Matrix table{buffers.cells, accumulator_of(p.dtype), p.along_last_dim ? 1 : buffers.pitch, {}};
+  const int64_t column_stride = p.along_last_dim ? p.segments : 1;
   table.column_offsets.append(buffers.pitch, column_stride);
   clear(stream, buffers.cells, p.segments * buffers.pitch * buffers.cell_size);
   const int64_t round_rows = buffers.has_rounds ? SegmentTuning::kRowsPerRound : p.rows;

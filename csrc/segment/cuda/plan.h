@@ -1,7 +1,10 @@
 // Reductions on the GPU -> kernel variant, launch shape and workspace.
 #pragma once
 
+#include <optional>
+
 #include "primitives/row_tuning.h"
+#include "segment/cuda/exact_plan.h"
 #include "segment/kernels.h"
 #include "segment/tuning.h"
 
@@ -24,7 +27,7 @@ struct AtomicTable {
     cell_size = p.is_sum() ? p.reducer.state_size : sizeof(uint64_t);
     // A short row of cells stays within one sector, and so costs L2 one operation.
     pitch = p.columns + mean;
-    if (!p.rows_adjacent && pitch > 0)
+    if (!p.along_last_dim && pitch > 0)
       pitch =
           round_up(pitch, pitch * cell_size <= kSectorBytes ? 1 << ceil_log2(pitch) : kVectorCells);
     const bool worth_padding = p.dtype == DType::kFloat32 && pitch > p.columns &&
@@ -145,31 +148,46 @@ struct GroupedBuffers {
 };
 
 inline bool atomics_can_solve(const ReduceProblem& p) {
-  if (p.reducer.atomics == Atomics::kNone || needs_wide_positions(p.segments)) return false;
+  if (needs_wide_positions(p.segments)) return false;
   // An extremum's cell has 32 bits for the row.
-  return p.is_sum() || !needs_wide_positions(p.rows);
+  return p.is_sum() || (p.reducer.atomics == Atomics::kMax && !needs_wide_positions(p.rows));
 }
 
-inline double grouped_cost(const ReduceProblem& p) {
+inline double grouped_cost(const ReduceProblem& p, bool rows_adjacent) {
   using Costs = SegmentCosts;
   const double row = row_bytes(p) * Costs::kStreamedByte;
   const double id =
       p.has_grouping ? 0 : Costs::kCountedId + Costs::kScatteredId * group_passes(p.segments);
   // Where rows are adjacent, each column of a row is a random access of its own.
   const double read =
-      p.rows_adjacent ? p.columns * Costs::kRandomRow : std::max(row, Costs::kRandomRow);
+      rows_adjacent ? p.columns * Costs::kRandomRow : std::max(row, Costs::kRandomRow);
   const double write = std::max(2 * row, Costs::kAtomicRow);
-  return Costs::kGroupingSetUp + p.rows * (id + read) + std::min(p.rows, p.segments) * write;
+  const double set_up = Costs::kTileSetUp + (p.has_grouping ? 0 : Costs::kGroupingSetUp);
+  return set_up + p.rows * (id + read) + std::min(p.rows, p.segments) * write;
 }
 
 inline Candidates plan_reduction(const ReduceProblem& p, const Target& target) {
-  const Plan grouped{Variant::kGrouped, bytes_for<GroupedBuffers>(first_round(p, target), target)};
-  if (!atomics_can_solve(p)) return grouped;
-  const AtomicTable table(p, target);
-  // Integer sums and extrema do not depend on the order of the atomics.
-  const Plan atomic{Variant::kAtomic, bytes_for<AtomicBuffers>(p, table),
-                    !is_float(p.dtype) || !p.is_sum()};
-  return table.cost < grouped_cost(p) ? Candidates{atomic, grouped} : Candidates{grouped, atomic};
+  Plan first{Variant::kGrouped, bytes_for<GroupedBuffers>(first_round(p, target), target)};
+  double least_cost = grouped_cost(p, p.rows_adjacent);
+  std::optional<Plan> second;
+  if (const ExactTable exact(p); exact.fits) {
+    second = Plan{Variant::kExact, bytes_for<ExactBuffers>(p)};
+    // Strides play no part in this choice, so a view gives the same bits as its copy.
+    if (exact.cost < grouped_cost(p, p.along_last_dim)) {
+      std::swap(first, *second);
+      least_cost = exact.cost;
+    }
+  }
+  Candidates plans(first);
+  if (atomics_can_solve(p)) {
+    const AtomicTable table(p, target);
+    // Integer sums and extrema do not depend on the order of the atomics.
+    const Plan atomic{Variant::kAtomic, bytes_for<AtomicBuffers>(p, table),
+                      !is_float(p.dtype) || !p.is_sum()};
+    plans = table.cost < least_cost ? Candidates{atomic, first} : Candidates{first, atomic};
+  }
+  if (second) plans.add(*second);
+  return plans;
 }
 
 }  // namespace baracuda::gpu

@@ -95,12 +95,24 @@ __global__ __launch_bounds__(kBlockThreads, kWidth > 1 || !kFirst ? 2 : 3) void 
     const auto other = load_batch<kBatch>((kFirst ? ids : details) + base, length - base);
     const auto id = kFirst ? other : next, detail = kFirst ? next : other;
     Vector<T, kWidth> values[kBatch] = {};
+    const auto for_each_row = [&](const auto& load) {
 #pragma unroll
-    for (int j = 0; j < kBatch; ++j) {
-      if (kFirst ? detail[j] < static_cast<Position>(level.length) : id[j] < segments) {
-        const int64_t row = kFirst ? detail[j] : begin + base + j;
-        values[j] = vector_at<kWidth>(source + row * level.source.row_stride);
+      for (int j = 0; j < kBatch; ++j) {
+        if (kFirst ? detail[j] < static_cast<Position>(level.length) : id[j] < segments) {
+          const int64_t row = kFirst ? detail[j] : begin + base + j;
+          load(j, source + row * level.source.row_stride);
+        }
       }
+    };
+    if (kFirst && kWidth > 1 && TableWriter::Reducer::kAtomics == Atomics::kAdd &&
+        level.source.column_offsets.strides[0] == 0) {
+      T repeated[kBatch] = {};
+      for_each_row([&](int j, const T* first) { repeated[j] = *first; });
+#pragma unroll
+      for (int j = 0; j < kBatch; ++j)
+        values[j] = Vector<T, kWidth>::of([&](int) { return repeated[j]; });
+    } else {
+      for_each_row([&](int j, const T* first) { values[j] = vector_at<kWidth>(first); });
     }
     if (base + kBatch < length)
       next = load_batch<kBatch>(ahead + base + kBatch, length - base - kBatch);

@@ -8,6 +8,7 @@ struct Softmax : Reduction, SoftmaxScale<A, Total> {
   static constexpr bool kTakesIntegers = false;
   static constexpr bool kRounds = true;
   static constexpr bool kNormalises = true;
+  static constexpr Atomics kAtomics = Atomics::kAddExponentials;
 
   using Scale = typename SoftmaxScale<A>::State;
 
