@@ -1,5 +1,6 @@
 // Folds each target's messages. One thread takes all of a target, so threads never affect the bits.
 #include "graph/cpu/rows.h"
+#include "graph/plan.h"
 
 namespace baracuda::cpu {
 namespace {
@@ -127,6 +128,36 @@ void fold_blocks(const AggregateProblem& problem, const AggregateArgs& arguments
   });
 }
 
+// Rows of one number, where the work around each block would outweigh the block's own.
+template <class T>
+void sum_numbers(const AggregateProblem& p, const AggregateArgs& args, int64_t first,
+                 int64_t last) {
+  using A = Accumulator<T>;
+  const Adjacency graph = args.graph;
+  const Rows x = args.x;
+  const auto sum_with = [&](const auto& weight_at) {
+    for (int64_t target = first; target < last; ++target) {
+      const Places places = graph.places_of(target);
+      double total = 0;
+      for (int64_t place = places.begin; place < places.end;) {
+        const int64_t end = std::min<int64_t>(place + GraphTuning::kItemEdges, places.end);
+        A sum = 0;
+        for (; place < end; ++place)
+          sum += weight_at(place) * static_cast<A>(*x.row<T>(graph.source_at(place)));
+        total += sum;
+      }
+      if (args.mean && places.begin < places.end) total /= places.end - places.begin;
+      write_result<T>(args.out, p.widens, target, total);
+    }
+  };
+  const A* weights = args.weights.row<A>(0);
+  vectorised([&] {
+    if (p.weighting == Weighting::kNone) return sum_with([](int64_t) { return A{1}; });
+    if (!graph.reordered[0]) return sum_with([=](int64_t place) { return weights[place]; });
+    sum_with([&](int64_t place) { return weights[graph.edge_at(place)]; });
+  });
+}
+
 template <class T, Fold kFold, bool kByColumn>
 auto blocks_for(int64_t width) {
   // Only the most common fold has a version that fills all the vector registers.
@@ -158,6 +189,7 @@ void fold_targets(const AggregateProblem& p, const AggregateArgs& args) {
   if constexpr (kFold == Fold::kSum || is_extreme(kFold)) {
     if (p.weighting == Weighting::kColumn) fold = blocks_for<T, kFold, true>(p.width);
   }
+  if (sums_numbers(p)) fold = sum_numbers<T>;
   parallel_for(p.size.edges + p.size.targets, p.columns(), [&](int64_t begin, int64_t end) {
     fold(p, args, target_after(args.graph, begin), target_after(args.graph, end));
   });
