@@ -111,6 +111,25 @@ def test_saved_segments_load(device):
     assert_close(bt.segment_mean(x, segments), Dense.segment_mean(x, ids, 5))
 
 
+def test_pickled_plans_load_and_run():
+    saved = pickle.loads((DATA / "plans.pkl").read_bytes())
+    assert len({type(plan) for plan in saved["plans"]}) == 7
+    plan, x = saved["plans"][0], torch.tensor([[1.0, 3, 2], [5, 4, 6]])
+    values, indices = torch.empty(2, 3), torch.empty(2, 3, dtype=torch.int64)
+    plan.run(x, values, indices, torch.empty(plan.workspace_size, dtype=torch.uint8))
+    assert indices.tolist() == [[1, 2, 0], [2, 0, 1]]
+    assert bt.MsortPlan.select(plan.descriptor, "cpu", saved["preference"]).sku == plan.sku
+    assert (saved["sku"].op, saved["guarantee"]) == ("msort", plan.precision_guarantee)
+    assert str(saved["error"]) == str(bt.WorkspaceTooSmallError(64, 8, "msort"))
+
+
+def test_pickled_aggregations_load_and_run():
+    pytest.importorskip("torch_geometric")
+    sum_mean_max_min = pickle.loads((DATA / "aggregations.pkl").read_bytes())
+    result = sum_mean_max_min(torch.tensor([[1.0], [5.0], [2.0]]), torch.tensor([0, 0, 1]))
+    assert result.tolist() == [[6, 3, 5, 1], [2, 2, 2, 2]]
+
+
 @pytest.mark.parametrize(
     "path",
     [
