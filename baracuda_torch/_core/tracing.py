@@ -67,7 +67,7 @@ def refuse_frozen_sizes(op: Any) -> None:
     def record(*args: Any, **kwargs: Any) -> Any:
         # The sizes are plain integers by now. They were constants if nothing traced could be one.
         graph = jit_trace_so_far()
-        if graph is None or any(map(_could_be_a_size, _values_in(graph))):
+        if graph is None or _could_be_frozen(graph, [*args, *kwargs.values()]):
             rule = "torch.jit.trace follows sizes only through the functions of baracuda_torch"
             raise unsupported(public_name(op), rule, "a call through torch.ops")
         return _call_in_trace(op, args, kwargs)
@@ -76,14 +76,25 @@ def refuse_frozen_sizes(op: Any) -> None:
         library.impl(op, record, "Tracer")
 
 
-def _values_in(graph: Any) -> list[Any]:
-    return [*graph.inputs(), *(value for node in graph.nodes() for value in node.outputs())]
+def _could_be_frozen(graph: Any, arguments: list[Any]) -> bool:
+    """Whether the trace has computed, from its inputs, an integer that may be among these."""
+    numbers = [n for x in arguments for n in (x if isinstance(x, list) else [x]) if type(n) is int]
+    varying = {value.unique(): value for value in graph.inputs()}
+    for node in graph.nodes():
+        if node.kind() != "prim::TracedAttr" and any(x.unique() in varying for x in node.inputs()):
+            varying.update((value.unique(), value) for value in node.outputs())
+    return any(_could_be_among(value, numbers) for value in varying.values())
 
 
-def _could_be_a_size(value: Any) -> bool:
-    kind = value.type()
-    is_integers = kind.kind() == "TensorType" and kind.scalarType() in ("Long", "Int")
-    return is_integers and all(size == 1 for size in kind.sizes() or ())
+def _could_be_among(value: Any, numbers: list[int]) -> bool:
+    kind, maker = value.type(), value.node()
+    if kind.kind() != "TensorType" or kind.scalarType() not in ("Long", "Int"):
+        return False
+    if maker.kind() == "prim::NumToTensor" and maker.input().node().kind() == "aten::size":
+        measured, dim = maker.input().node().inputs()
+        if measured.isCompleteTensor() and dim.toIValue() is not None:
+            return measured.type().sizes()[dim.toIValue()] in numbers
+    return all(size == 1 for size in kind.sizes() or ())
 
 
 def _call_in_trace(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

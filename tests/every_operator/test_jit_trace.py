@@ -72,9 +72,27 @@ def test_torch_ops_take_only_sizes_that_must_be_constants(device):
     x, _, ids = make_inputs(device)
     replay = traced(lambda x, ids: ops.segment_sum(x, ids, 5), x[:3], ids[:3])
     assert_close(replay(x, ids), Dense.segment_sum(x, ids, 5))
-    for size in lambda x, ids: x.size(0), lambda x, ids: ids.max() + 1:
+    for size in (
+        lambda x, ids: x.size(0),
+        lambda x, ids: x.shape[-2],
+        lambda x, ids: x.size(0) * 2,
+        lambda x, ids: x.numel(),
+        lambda x, ids: ids.max() + 1,
+    ):
         with pytest.raises(bt.UnsupportedError, match="segment_sum.*torch.ops"):
             traced(lambda x, ids, size=size: ops.segment_sum(x, ids, size(x, ids)), x, ids)
+
+
+def test_torch_ops_take_a_constant_size_amid_other_integers(device):
+    class Model(torch.nn.BatchNorm1d):  # Which counts its batches in an integer buffer.
+        def forward(self, x, ids):
+            rows = super().forward(x.view(x.size(0), -1) * 2)
+            return ops.segment_sum(rows, ids - 1, 5)
+
+    model = Model(3, device=device, dtype=torch.float64)
+    replay = traced(model, *make_inputs(device)[::2])
+    x, _, ids = make_inputs(device, rows=14)
+    assert_close(replay(x, ids), model(x, ids))
 
 
 def test_a_backward_pass_cannot_be_traced():
