@@ -13,6 +13,7 @@ from .._core.shapes import (
     wrap_dim,
 )
 from .._errors import invalid
+from .._ops.segments import skipping_segments
 
 Placements = Sequence[Placement]
 
@@ -67,7 +68,7 @@ class RowSplit:
         rows: placements of a tensor with one row for each id.
         table: placements of one with a row for each segment, which is whole along ``dim``.
         partial: the same for local sums, which still have to be added across ranks.
-        ids, grouping: this rank's.
+        ids: this rank's.
     """
 
     def __init__(self, rows: Placements, dim: int, ids: Tensor, grouping: Any, like: Any) -> None:
@@ -77,15 +78,21 @@ class RowSplit:
         self.table = self._where_split(Replicate(), rows)
         self.partial = self._where_split(Partial(), rows)
         self.ids = local_piece(ids, self._where_split(Shard(0)), like)
-        self.grouping = None if self.is_split else whole(grouping, like)
+        self._grouping = grouping
+
+    def grouping(self, num_segments: int) -> Tensor | None:
+        """This rank's grouping if the call had one, so that rows which it skips stay excused."""
+        if self._grouping is None or not self.is_split:
+            return whole(self._grouping, self._like)
+        return skipping_segments(self.ids, num_segments)._grouping
 
     def _where_split(self, placement: Placement, elsewhere: Placements | None = None) -> Placements:
         elsewhere = elsewhere or [Replicate()] * len(self.rows)
         return [placement if across else p for across, p in zip(self._across, elsewhere)]
 
-    def counts(self, num_segments: int, dim: int, rank: int) -> Tensor:
+    def counts(self, num_segments: int, dim: int, rank: int, grouping: Tensor | None) -> Tensor:
         """Each segment's rows on all ranks together, at least 1, shaped to divide a table."""
         ones = torch.ones_like(self.ids, dtype=torch.int64)
-        local = native_op("_segment_sum")(ones, self.ids, num_segments, 0, None, False)
+        local = native_op("_segment_sum")(ones, self.ids, num_segments, 0, grouping, False)
         total = wrap(local, self._where_split(Partial()), [num_segments], self._like)
         return whole(total, self._like).clamp(min=1).reshape(num_segments, *[1] * (rank - dim - 1))

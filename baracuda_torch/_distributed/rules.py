@@ -130,14 +130,14 @@ def summed_rows(
     shape = reduced(public_name(op), data.shape, dim, ids.shape, num_segments)
     dim = wrap_dim(public_name(op), data.shape, dim)
     split = RowSplit(only_shards(op, data), dim, ids, grouping, data)
-    local = local_piece(data, split.rows, data)
+    local, grouping = local_piece(data, split.rows, data), split.grouping(num_segments)
     if not split.is_split:
-        result = op(local, split.ids, num_segments, dim, split.grouping, deterministic)
+        result = op(local, split.ids, num_segments, dim, grouping, deterministic)
         return wrap(result, split.table, shape, data)
-    result = _segment_sum(_summable(local), split.ids, num_segments, dim, None, deterministic)
+    result = _segment_sum(_summable(local), split.ids, num_segments, dim, grouping, deterministic)
     if op is not _segment_sum:
         _check_floats(op, data)
-        result = result / split.counts(num_segments, dim, data.dim())
+        result = result / split.counts(num_segments, dim, data.dim(), grouping)
     partial = wrap(result, split.partial, shape, data)
     if result.dtype == data.dtype:
         return partial
@@ -165,9 +165,8 @@ def read_by_ids(
     """A row of a table for each id. The ids may be spread over ranks."""
     shape = selected("index_select", table.shape, dim, ids.shape)
     split = _split_for_reading(op, table, dim, ids, grouping)
-    result = op(
-        local_piece(table, split.table, table), dim, split.ids, split.grouping, deterministic
-    )
+    grouping = split.grouping(size_along("index_select", table.shape, dim))
+    result = op(local_piece(table, split.table, table), dim, split.ids, grouping, deterministic)
     return wrap(result, split.rows, shape, table)
 
 
@@ -178,15 +177,16 @@ def shared_by_ids(
     name = public_name(op)
     shape = selected(name, table.shape, dim, ids.shape)
     split = _split_for_reading(op, table, dim, ids, grouping)
-    local = local_piece(table, split.table, table)
+    num_segments = size_along(name, table.shape, dim)
+    local, grouping = local_piece(table, split.table, table), split.grouping(num_segments)
     if split.is_split:
         _check_floats(op, table)
         dim = wrap_dim(name, table.shape, dim)
-        counts = split.counts(size_along(name, table.shape, dim), dim, table.dim())
+        counts = split.counts(num_segments, dim, table.dim(), grouping)
         shares = (_summable(local) / counts).to(table.dtype)
-        result = _index_select(shares, dim, split.ids, None, deterministic)
+        result = _index_select(shares, dim, split.ids, grouping, deterministic)
     else:
-        result = op(local, split.ids, dim, split.grouping, deterministic)
+        result = op(local, split.ids, dim, grouping, deterministic)
     return wrap(result, split.rows, shape, table)
 
 
@@ -204,11 +204,13 @@ def added_rows(
     rows = [s if sharded_dim(s) == dim or d.is_replicate() else d for s, d in pairs]
     split = RowSplit(rows, dim, ids, grouping, dst)
     table, local = local_piece(dst, split.table, dst), local_piece(src, rows, dst)
+    grouping = split.grouping(size_along("index_add", dst.shape, dim))
     if not split.is_split:
-        result = op(table, dim, split.ids, local, split.grouping, *rest)
+        result = op(table, dim, split.ids, local, grouping, *rest)
     else:
         start = torch.zeros_like(_summable(table))
-        sums = wrap(op(start, dim, split.ids, local, None, *rest), split.partial, dst.shape, dst)
+        sums = op(start, dim, split.ids, local, grouping, *rest)
+        sums = wrap(sums, split.partial, dst.shape, dst)
         result = (table + local_piece(sums, split.table, dst)).to(dst.dtype).contiguous()
     return wrap(result, split.table, dst.shape, dst)
 

@@ -17,7 +17,7 @@ from .._core.shapes import Shape
 from .._core.tracing import dispatch
 from .._distributed import sharding_rule
 from .._errors import invalid
-from .segments import Segments, needs_int64
+from .segments import Segments, needs_int64, skipping_segments
 
 _valid_edges = native_op("_valid_edges")
 _adjacency = native_op("_adjacency")
@@ -49,7 +49,7 @@ class Edges(NamedTuple):
     def segments(self) -> Segments:
         """The edges as segments of their targets. A grouping is the start of ``by_target``."""
         if hasattr(self.targets, "placements"):  # A DTensor's ranks each grouped their own edges.
-            return Segments.from_ids(self.targets, self.num_targets)
+            return skipping_segments(self.targets, self.num_targets)
         count = self.targets.shape[0]
         grouping = self.by_target.narrow(0, 0, 2 * count).view(2, count)
         return Segments(self.targets, grouping, self.num_targets)

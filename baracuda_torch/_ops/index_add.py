@@ -10,14 +10,14 @@ from torch.autograd import Function
 from .._core import checks
 from .._core.arguments import Number, split_scalar
 from .._core.autograd import bind
-from .._core.batching import IdBatch, sample_shape
+from .._core.batching import sample_shape
 from .._core.checks import HALVES, NUMBERS
 from .._core.native import Call, native_op, public_name
 from .._core.register import define, fake, vmap_rule
 from .._core.shapes import Shape, size_along, with_rank
 from .._core.tracing import dispatch
 from .._distributed import sharding_rule
-from .pairing import Pairing, restore
+from .pairing import Pairing, id_batch, restore
 from .segment import select_rows
 from .segments import Segments, check_table, names_public_op, unpack
 
@@ -180,7 +180,7 @@ def _add_vmap(info: Any, in_dims: Any, *args: Any) -> Any:
     dst, _, ids, src, grouping, *_ = zip(args, in_dims, strict=True)
     dim, shape = args[1], sample_shape(*dst)
     _check_shapes("index_add", shape, dim, sample_shape(*ids), sample_shape(*src))
-    batch = IdBatch(
+    batch = id_batch(
         "index_add", info, shape, dim, size_along("index_add", shape, dim), ids, grouping
     )
     merged = batch.merge(*dst), batch.dim, batch.ids, batch.merge(*src), batch.grouping

@@ -12,7 +12,7 @@ from .._core.native import Call, ops, public_name
 from .._core.register import define, fake, vmap_rule
 from .._core.shapes import Shape, reduced, selected, size_along
 from .._core.tracing import dispatch
-from .segments import Segments, names_public_op, resolve_num_segments, unpack
+from .segments import Segments, names_public_op, resolve_num_segments, skipping_segments, unpack
 
 
 class Pairing(NamedTuple):
@@ -103,6 +103,15 @@ def check_reduction(
     checks.check_grouping(name, grouping, ids)
 
 
+def id_batch(name: str, info: Any, shape: Shape, dim: int, count: int, *pairs: Any) -> IdBatch:
+    """The ``IdBatch`` of ids and a grouping. Rows that a grouping skips stay excused."""
+    ids, grouping = pairs
+    batch = IdBatch(name, info, shape, dim, count, ids, grouping)
+    if grouping[0] is not None and batch.grouping is None:
+        batch.grouping = skipping_segments(batch.ids, batch.num_segments)._grouping
+    return batch
+
+
 def reduce_batch(
     name: str, op: Any, result_shape: Call, info: Any, in_dims: Any, *args: Any
 ) -> tuple[Any, IdBatch, Shape]:
@@ -110,7 +119,7 @@ def reduce_batch(
     data, ids, num_segments, dim, grouping, *rest = args
     data_shape = sample_shape(data, in_dims[0])
     shape = result_shape(name, data_shape, dim, sample_shape(ids, in_dims[1]), num_segments)
-    batch = IdBatch(
+    batch = id_batch(
         name, info, data_shape, dim, num_segments, (ids, in_dims[1]), (grouping, in_dims[4])
     )
     data = batch.merge(data, in_dims[0])
@@ -122,7 +131,7 @@ def read_batch(name: str, read: Call, info: Any, *args: Any) -> Any:
     table, dim, ids, grouping, deterministic = args
     table_shape = sample_shape(*table)
     num_segments = size_along(name, table_shape, dim)
-    batch = IdBatch(name, info, table_shape, dim, num_segments, ids, grouping)
+    batch = id_batch(name, info, table_shape, dim, num_segments, ids, grouping)
     pairing = Pairing(batch.ids, batch.num_segments, batch.dim, batch.grouping, deterministic)
     shape = selected(name, table_shape, dim, sample_shape(*ids))
     return batch.split(read(batch.merge(*table), pairing), shape), 0

@@ -88,6 +88,8 @@ class Segments:
     _ids: Tensor
     _grouping: Tensor
     _num_segments: int
+    # Not a field. True for one that was loaded before its tensors had values, until its first use.
+    _awaits_check = False
 
     @staticmethod
     def from_ids(ids: Tensor, num_segments: int | None = None) -> Segments:
@@ -134,12 +136,12 @@ class Segments:
         ``order[offsets[k]:offsets[k + 1]]`` are the rows of segment ``k``. Like ``offsets`` and
         ``counts`` it is a new tensor on each use, so editing it leaves the segments alone.
         """
-        return self._grouping[1].to(torch.int64, copy=True)
+        return self._trusted_grouping()[1].to(torch.int64, copy=True)
 
     @property
     def offsets(self) -> Tensor:
         """Where each segment starts in ``order``, and then where the last one ends, as int64."""
-        return dispatch(_offsets, self._grouping, self._num_segments)
+        return dispatch(_offsets, self._trusted_grouping(), self._num_segments)
 
     @property
     def counts(self) -> Tensor:
@@ -155,8 +157,14 @@ class Segments:
         """The same segments on ``device``, without grouping again."""
         with usable_in_training():
             ids = self._ids.to(device=device, non_blocking=non_blocking)
-            grouping = self._grouping.to(device=device, non_blocking=non_blocking)
+            grouping = self._trusted_grouping().to(device=device, non_blocking=non_blocking)
         return Segments(ids, grouping, self._num_segments)
+
+    def _trusted_grouping(self) -> Tensor:
+        if self._awaits_check and not torch.compiler.is_compiling():
+            _check_loaded(self._ids, self._grouping, self._num_segments)
+            object.__setattr__(self, "_awaits_check", False)
+        return self._grouping
 
     def __repr__(self) -> str:
         sizes = f"num_rows={self.num_rows}, num_segments={self.num_segments}"
@@ -179,6 +187,8 @@ class Segments:
         _check_loaded(**fields)
         for name, value in fields.items():
             object.__setattr__(self, f"_{name}", value)
+        if _in_legacy_load():
+            object.__setattr__(self, "_awaits_check", True)
 
 
 # Files name the class by its public path, which stays when this module moves.
@@ -193,11 +203,21 @@ def _sort_keys(ids: Tensor, num_segments: int) -> Tensor:
     return torch.where((ids >= 0) & (ids < num_segments), ids, num_segments)
 
 
+def skipping_segments(ids: Tensor, num_segments: int) -> Segments:
+    """Segments of 1-D ids that are out of range on purpose, which strict ids must not refuse."""
+    wide = needs_int64(ids.shape[0], num_segments + 1)
+    grouping = dispatch(_group, _sort_keys(ids, num_segments), num_segments + 1, wide)
+    return Segments(ids, grouping, num_segments)
+
+
+def _in_legacy_load() -> bool:
+    """PyTorch's file format from before 1.6 fills in tensors only after their owners are built."""
+    return any(frame.f_code.co_name == "_legacy_load" for frame, _ in traceback.walk_stack(None))
+
+
 def is_loaded(x: Tensor) -> bool:
     """Whether a tensor in the state of an object being unpickled has values to check."""
-    # PyTorch's file format from before 1.6 fills in the tensors only after their owners are built.
-    callers = {frame.f_code.co_name for frame, _ in traceback.walk_stack(None)}
-    return type(x) is Tensor and not x.is_meta and "_legacy_load" not in callers
+    return type(x) is Tensor and not x.is_meta and not _in_legacy_load()
 
 
 def _check_loaded(ids: Any, grouping: Any, num_segments: Any) -> None:
@@ -234,7 +254,7 @@ def unpack(
 ) -> tuple[Tensor, Tensor | None, bool]:
     """The ids, grouping and determinism that a native operator takes."""
     if isinstance(ids, Segments):
-        return ids._ids, ids._grouping, True
+        return ids._ids, ids._trusted_grouping(), True
     if deterministic is None:
         deterministic = torch.are_deterministic_algorithms_enabled()
     return ids, None, deterministic
@@ -279,9 +299,16 @@ def _group_fake(ids: Tensor, num_segments: int, wide: bool) -> Tensor:
 
 @vmap_rule(_group)
 def _group_vmap(info: Any, in_dims: Any, ids: Tensor, num_segments: int, wide: bool) -> Any:
-    keys = _sort_keys(ids.movedim(in_dims[0], 0), num_segments)
+    ids = ids.movedim(in_dims[0], 0)
+    # A gather tells which ids are in range, and so refuses the others if ids are strict.
+    ones = ids.new_ones(1, dtype=torch.bool).expand(num_segments)
+    kept = torch.ops.baracuda.index_select(ones, 0, ids.flatten()).reshape(ids.shape)
+    return _group_each(torch.where(kept, ids.long(), num_segments), wide), 0
+
+
+def _group_each(keys: Tensor, wide: bool) -> Tensor:
     grouping = torch.stack(torch.ops.baracuda.msort(keys), 1)
-    return grouping.to(torch.int64 if wide else torch.int32), 0
+    return grouping.to(torch.int64 if wide else torch.int32)
 
 
 @fake(_ids_from_offsets)
@@ -314,7 +341,7 @@ def _group_offsets_fake(offsets: Tensor, num_rows: int, wide: bool) -> tuple[Ten
 def _group_offsets_vmap(info: Any, in_dims: Any, offsets: Tensor, num_rows: int, wide: bool) -> Any:
     ids, _ = _ids_from_offsets_vmap(info, in_dims, offsets, num_rows)
     num_segments = id_count("Segments.from_offsets", sample_shape(offsets, in_dims[0])) - 1
-    return (ids, _group_vmap(info, (0,), ids, num_segments, wide)[0]), (0, 0)
+    return (ids, _group_each(_sort_keys(ids, num_segments), wide)), (0, 0)
 
 
 @fake(_offsets)

@@ -11,7 +11,7 @@ from .._core.arguments import check_id_dtype
 from .._core.shapes import Shape, wrap_dim
 from .._errors import invalid
 from .._ops.segment import index_select, segment_sum
-from .._ops.segments import Segments, resolve_num_segments
+from .._ops.segments import Segments, resolve_num_segments, skipping_segments
 
 
 class Layout(NamedTuple):
@@ -220,4 +220,4 @@ def _from_offsets(op: str, indptr: Tensor, shape: Shape, dim: int) -> Layout:
     rows = torch.arange(num_rows, device=indptr.device).repeat(*indptr.shape[:dim], 1)
     index = torch.searchsorted(indptr.contiguous(), rows, right=True) - 1
     layout = _from_index(op, index, shape, dim, size)
-    return layout._replace(ids=Segments.from_ids(layout.ids, layout.merged_length(size)))
+    return layout._replace(ids=skipping_segments(layout.ids, layout.merged_length(size)))

@@ -198,6 +198,21 @@ def check_a_graph_with_sharded_edges(mesh):
     assert whole(bt.aggregate(nodes, bt.Graph.from_edges(edge_index, (4, 1)))).item() == 32
 
 
+def check_strict_ids_excuse_rows_that_were_already_skipped(mesh):
+    x, table, ids = make_inputs("cpu")
+    layout = [[Shard(0)], [Replicate()], [Shard(0)]]
+    rows, nodes, pieces = spread((x, table, ids), mesh, layout)
+    segments, graph = bt.Segments.from_ids(pieces, 5), bt.Graph.from_edges((pieces, pieces), 5)
+
+    def program(x, table, ids):
+        means = bt.index_add(table, 0, segments, x) + bt.segment_mean(x, segments)
+        return bt.index_select(means + bt.aggregate(table, graph, reduce="mean"), 0, segments)
+
+    expected = value_and_gradients(program, rows, nodes, pieces)
+    with bt.strict_ids():
+        assert_close(value_and_gradients(program, rows, nodes, pieces), expected)
+
+
 def check_16_bit_and_integer_sums(mesh):
     ids = torch.zeros(4, dtype=torch.int64)
     for dtype, values in [

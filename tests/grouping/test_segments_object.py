@@ -81,6 +81,25 @@ def test_pytorchs_old_file_format_loads(device):
     assert_works(torch.load(file, weights_only=True), device)
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda segments: bt.segment_mean(torch.ones(4), segments),
+        lambda segments: segments.order,
+        lambda segments: segments.counts,
+        lambda segments: segments.to("cpu"),
+    ],
+)
+def test_a_damaged_file_in_the_old_format_is_refused_at_its_first_use(use):
+    file, damaged = io.BytesIO(), make("cpu")
+    damaged._grouping[1, 0] += 1
+    torch.save(damaged, file, _use_new_zipfile_serialization=False)
+    file.seek(0)
+    segments = torch.load(file, weights_only=True)
+    with pytest.raises(bt.InvalidProblemError, match="a damaged one"):
+        use(segments)
+
+
 def test_one_built_in_inference_mode_serves_training(device):
     with torch.inference_mode():
         segments = make("cpu").to(device)
