@@ -286,9 +286,11 @@ if __name__ == "__main__":
     dist.init_process_group(
         "gloo", f"file://{store}", timedelta(seconds=120), world_size=2, rank=rank
     )
+    # One for all: PyTorch's caches would mix equal meshes, which its compiler cannot take.
+    mesh = init_device_mesh("cpu", (2,))
     for name in sys.argv[3:] or CHECKS:
         torch.manual_seed(0)
-        CHECKS[name](init_device_mesh("cpu", (2,)))
+        CHECKS[name](mesh)
         print("passed", name, flush=True)
     dist.barrier()
     dist.destroy_process_group()
