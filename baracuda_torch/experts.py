@@ -34,15 +34,15 @@ def experts_forward(
     """
     num_tokens, k = top_k_index.shape
     num_experts, device = experts.num_experts, hidden_states.device
-    ids = top_k_index.reshape(-1).int()
-    ids, order = msort(torch.where((ids < 0) | (ids > num_experts), num_experts, ids))
+    # Every id out of range becomes num_experts, and so sorts last.
+    ids, order = msort((top_k_index.reshape(-1).clamp(-1, num_experts) % (num_experts + 1)).int())
     all_ids = torch.arange(num_experts, dtype=torch.int32, device=device)
     ends = torch.searchsorted(ids, all_ids, right=True, out_int32=True)
 
     # The matmuls leave the rows of dropped ids unwritten, forward and backward. Those rows get a
     # spare token and a spare bias, which are thrown away, so that strict_ids finds no bad id.
-    kept = ids < num_experts
-    tokens = torch.where(kept, order // k, num_tokens)
+    dropped = ids == num_experts
+    tokens = (order // k).masked_fill_(dropped, num_tokens)
     rows = torch.arange(ids.shape[0], device=device)
     graph = Graph.from_edges((rows, tokens), (ids.shape[0], num_tokens + 1))
 
@@ -61,10 +61,11 @@ def experts_forward(
         x = experts.act_fn(linear(x, "up_proj"))
     x = linear(x, "down_proj")
     if getattr(experts, "has_post_expert_norm", False):
-        x = torch.where(kept.unsqueeze(1), x, 0)
+        x = x.masked_fill(dropped.unsqueeze(1), 0)
         x = experts._apply_post_expert_norm(x, ids.clamp(max=num_experts - 1).long())
-    weights = torch.where(kept, index_select(top_k_weights.reshape(-1), 0, order), 0)
-    weights = weights.to(torch.promote_types(x.dtype, torch.float32))
+    weights = index_select(top_k_weights.reshape(-1), 0, order).masked_fill(dropped, 0)
+    if weights.dtype != x.dtype:
+        weights = weights.to(torch.promote_types(x.dtype, torch.float32))
     return aggregate(x, graph, weights)[:num_tokens].to(hidden_states.dtype)
 
 

@@ -83,7 +83,7 @@ def main() -> None:
     options = parser.parse_args()
     dtype = getattr(torch, options.dtype)
     for by_device in settings.THRESHOLDS.values():
-        by_device[options.device] = settings.Least(0)
+        by_device[options.device] = [settings.Least(0)]
     print(f"{'elements, as powers of 2':<34}" + "".join(f"{p:>7}" for p in options.powers))
     for make, widths in ((by_order, (1024, 16, 2**14)), (by_ids, (128, 16, 4, 1))):
         for width in widths:

@@ -72,7 +72,8 @@ def _kernel(name: str, op: Any, route: Call, may_sum: bool) -> Call:
             report.count(name, "routed")
             return result
         report.count(name, "declined", result)
-        if may_sum and settings.deterministic and result is not indexing.NO_SUM:
+        # PyTorch's deterministic kernels for the GPU fail on a 0-dim tensor.
+        if may_sum and settings.deterministic and result is not indexing.NO_SUM and args[0].dim():
             return _deterministically(redispatch, below, *args, **kwargs)
         return redispatch(below, *args, **kwargs)
 

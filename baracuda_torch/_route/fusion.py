@@ -128,7 +128,7 @@ class _Fuser(Rewriter):
         worthwhile = matching.is_zeros(target.table) or (
             guess(value(src).shape[0]) >= guess(value(node).shape[0])
         )
-        reason = _too_small("layer", src)
+        reason = _too_small("compiled", src)
         if not reason and worthwhile:
             message = matching.message(src)
             sums = self._aggregate(message, target) if message else self._end_gradient(src, target)
@@ -170,7 +170,7 @@ class _Fuser(Rewriter):
             fuse = partial(self._att_gradient, *att_gradient)
         else:
             return None
-        if _too_small("layer", matching.argument(node, 0, "self")):
+        if _too_small("compiled", matching.argument(node, 0, "self")):
             return None
         result = fuse()
         while value(result).dim() < value(node).dim():  # keepdim

@@ -11,6 +11,7 @@ from .._core.native import Call
 from . import settings
 from .semantics import FLOATS
 
+_MOST_DIMS = 25  # PyTorch refuses more on a GPU.
 _ORDERED = (*FLOATS, torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 
 
@@ -21,8 +22,8 @@ def why_not_order(kind: str, device: str, x: Tensor, dim: int | None) -> str | N
     row = elements if dim is None else x.shape[dim]
     if reason := settings.too_small(kind, device, elements, row):
         return reason
-    if any(getattr(x, "names", ())):
-        return "named dims"
+    if any(getattr(x, "names", ())) or x.dim() > _MOST_DIMS:
+        return "named dims, or very many"
     return None if x.dtype in _ORDERED else "dtype"
 
 

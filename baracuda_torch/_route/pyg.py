@@ -31,6 +31,7 @@ NEEDS = (
     *semantics.NEEDS,
 )
 
+_TYPICAL_HEADS = 4
 _REDUCTIONS = {"sum": "sum", "add": "sum", "mean": "mean"}
 _EXTREMA = {"max": "max", "amax": "max", "min": "min", "amin": "min"}
 
@@ -69,9 +70,9 @@ def _gather(layer: Any, table: Tensor, index: Tensor, caller: FrameType) -> Tens
     if not (table.dim() and table.numel()):
         return "too small"
     row = table.numel() // table.shape[0]
-    small = settings.too_small(
-        "layer", "cuda" if table.is_cuda else "cpu", index.numel() * row, row
-    )
+    # A message with a second argument, such as weights, would move the rows at least twice.
+    moved = index.numel() * row * min(len(vars(layer).get("_user_args", ())) or 1, 2)
+    small = settings.too_small("layer", "cuda" if table.is_cuda else "cpu", moved, row)
     # Even a small gather of attention scores tells the softmax which graph the layer will need.
     if small and not vars(layer).get("_edge_user_args"):
         return small
@@ -121,9 +122,9 @@ def _softmax(
         return "a tensor subclass, transform or tracer"
     # Between here and the layer's method lie the diversion and the body that calls it.
     scope, elements = layers.scope_of(sys._getframe(3)), src.numel()
-    # Short rows do not repay a grouping, unless one is made anyway.
+    # The length of the rows decides whether a grouping pays, unless one is made anyway.
     grouped_anyway = scope.sealed or settings.sums_must_repeat() or not elements or not src.dim()
-    row = elements if grouped_anyway else elements // len(src)
+    row = _TYPICAL_HEADS if grouped_anyway else elements // len(src)
     if reason := settings.too_small("softmax", src.device.type, elements, row):
         return reason
     if ptr is not None:

@@ -13,37 +13,43 @@ class Least(NamedTuple):
     """The smallest call that is worth taking."""
 
     elements: float  # moved, added or ordered, in all
-    row: int = 1  # elements in each row that is moved, added or ordered
+    shortest_row: int = 0  # elements in each row that is moved, added or ordered
     longest_row: float = inf
 
 
-NEVER = Least(inf)
-
-# `python -m benchmarks.thresholds` measures these: the GPU's on an H100, the CPU's on 2 threads.
-THRESHOLDS = {
-    "gather": {"cuda": Least(2**23), "cpu": Least(2**15, longest_row=8)},
-    "index": {"cuda": Least(2**23), "cpu": Least(2**14)},
-    "sum": {"cuda": Least(2**23, 4), "cpu": Least(2**14)},
-    "put": {"cuda": Least(2**12), "cpu": Least(2**15)},
-    "reduce": {"cuda": Least(2**24, 16), "cpu": NEVER},
-    "sort": {"cuda": Least(2**16), "cpu": Least(2**13)},
-    "topk": {"cuda": Least(2**16), "cpu": Least(2**14)},
-    "rank": {"cuda": Least(2**16), "cpu": Least(2**13)},
-    "quantile": {"cuda": Least(2**22), "cpu": Least(2**14)},
-    "layer": {"cuda": Least(2**24, 16), "cpu": Least(2**17, 8)},
-    "softmax": {"cuda": Least(2**21, 4), "cpu": Least(2**14, 4)},
-    "pooling": {"cuda": Least(2**16), "cpu": Least(2**12)},
+# For each kind of call and device, the ways to qualify. `python -m benchmarks.thresholds` measures
+# them: these come from an H100, and from 2 CPU threads. In a model that is bound by the host a call
+# costs more than in that loop, so the GPU's lie above the point where we draw level.
+_GPU_GATHERS = [Least(2**24, 2), Least(2**21, 4, longest_row=32)]
+THRESHOLDS: dict[str, dict[str, list[Least]]] = {
+    "gather": {"cuda": _GPU_GATHERS, "cpu": [Least(2**15, longest_row=8)]},
+    "index": {"cuda": _GPU_GATHERS, "cpu": [Least(2**14)]},
+    "sum": {"cuda": [Least(2**24, 4), Least(2**23, 4, longest_row=32)], "cpu": [Least(2**14)]},
+    "put": {"cuda": [Least(2**16)], "cpu": [Least(2**15)]},
+    "reduce": {"cuda": [Least(2**26, 16)], "cpu": []},
+    "sort": {"cuda": [Least(2**17)], "cpu": [Least(2**13)]},
+    "topk": {"cuda": [Least(2**19), Least(2**16, 2**14)], "cpu": [Least(2**14)]},
+    "rank": {"cuda": [Least(2**20), Least(2**16, 2**14)], "cpu": [Least(2**13)]},
+    "quantile": {"cuda": [Least(2**23)], "cpu": [Least(2**14)]},
+    "layer": {"cuda": [Least(2**25, 4)], "cpu": [Least(2**17, 8)]},
+    "softmax": {
+        "cuda": [Least(2**26, 4), Least(2**23, 4, longest_row=8)],
+        "cpu": [Least(2**14, 4)],
+    },
+    "pooling": {"cuda": [Least(2**16)], "cpu": [Least(2**12)]},
+    "compiled": {"cuda": [Least(2**24, 16)], "cpu": [Least(2**17, 8)]},
 }
 
 
 def too_small(kind: str, device: str, elements: int, row: int) -> str | None:
     """Why PyTorch's kernel is the faster one for this call, or None if ours is."""
-    least = THRESHOLDS[kind].get(device, NEVER)
-    if least is NEVER or row > least.longest_row:
-        return "no faster on this device"
-    if elements < least.elements:
-        return "too small"
-    return "rows too short" if row < least.row else None
+    reason = "no faster on such rows"
+    for least_elements, shortest, longest in THRESHOLDS[kind].get(device, ()):
+        if shortest <= row <= longest:
+            if elements >= least_elements:
+                return None
+            reason = "too small"
+    return reason
 
 
 def sums_must_repeat() -> bool:

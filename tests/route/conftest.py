@@ -13,5 +13,5 @@ def _switch_off_afterwards():
 @pytest.fixture
 def any_size(monkeypatch):
     """Drops every threshold, so that small inputs are routed on both devices."""
-    least = dict.fromkeys(("cpu", "cuda"), settings.Least(0))
+    least = dict.fromkeys(("cpu", "cuda"), (settings.Least(0),))
     monkeypatch.setattr(settings, "THRESHOLDS", dict.fromkeys(settings.THRESHOLDS, least))

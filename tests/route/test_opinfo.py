@@ -3,12 +3,14 @@
 import pytest
 import torch
 from route.both_ways import assert_alike, outcome, with_gradients
-from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import baracuda_torch as bt
 
 pytestmark = [pytest.mark.usefixtures("any_size"), pytest.mark.filterwarnings("ignore")]
+
+pytest.importorskip("expecttest")
+from torch.testing._internal.common_methods_invocations import op_db  # noqa: E402
 
 NAMES = {
     *("sort", "argsort", "msort", "topk", "kthvalue", "median", "nanmedian", "quantile"),

@@ -118,6 +118,8 @@ def test_every_convolution_is_listed():
 @pytest.mark.parametrize("name", LAYERS)
 def test_convolution_is_unchanged(name, device):
     arguments, names = LAYERS[name]
+    if (name, device) == ("MeshCNNConv", "cuda"):
+        pytest.skip("PyTorch Geometric makes this layer's messages on the CPU")
     dtype = torch.float32 if name == "MeshCNNConv" else torch.float64  # It computes in float32.
     layer = getattr(nn, name)(*copy.deepcopy(arguments))
     assert_unchanged(Given(device, dtype).program(layer, names))
