@@ -5,7 +5,7 @@ its operators need no autograd.
 """
 
 import hashlib
-from functools import partial, reduce
+from functools import partial
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -147,9 +147,14 @@ class _Fuser(Rewriter):
 
     def _aggregate(self, message: Message, target: Rows) -> Node:
         x, dtype, weight = message.rows.table, value(self._at).dtype, None
-        x = self._cast(x, torch.promote_types(value(x).dtype, dtype))
+        dtype = torch.promote_types(value(x).dtype, dtype)
+        wide = torch.promote_types(dtype, torch.float32)
+        # Factors are regrouped here, which in float16 could leave its small range.
+        x = self._cast(x, wide if dtype == torch.float16 and message.scale != 1 else dtype)
         if message.factors:
-            weight = reduce(lambda a, b: self._emit(aten.mul.Tensor, a, b), message.factors)
+            weight, *others = message.factors
+            for factor in others:
+                weight = self._emit(aten.mul.Tensor, self._cast(weight, wide), factor)
             rows = (shape(weight)[0], *shape(x)[1:])
             ones = list(range(weight_dims(shape(weight), rows) or 0, len(rows)))
             weight = self._emit(aten.squeeze.dims, weight, ones) if ones else weight

@@ -135,6 +135,8 @@ def _softmax(
     size = int(ids.max()) + 1 if num_nodes is None else num_nodes
     if src.dtype not in FLOATS or type(size) is not int:
         return "dtype"
+    if not src.is_contiguous():
+        return "not contiguous"  # PyTorch Geometric's result would follow its strides.
     if known_to_be_bad(ids, size):
         return "an id out of range"
     graph = scope.graph_into(ids, size)

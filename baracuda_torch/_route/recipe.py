@@ -125,6 +125,8 @@ class Recipe(NamedTuple):
             return self._replace(step=Step.ATTENDED, dtype=dtype, factor=factor)
         if self.step not in (Step.ROWS, Step.SCALED) or weight_dims(factor.shape, shape) is None:
             return None
+        if self.factor is not None and dtype == torch.float16:
+            return None  # The product of two factors may leave its small range.
         factor = factor.to(dtype)
         factor = self.scope.keep(factor) if self.factor is None else self.factor * factor
         return self._replace(step=Step.SCALED, dtype=dtype, factor=factor)
@@ -132,7 +134,9 @@ class Recipe(NamedTuple):
     def times_number(self, number: float) -> Recipe | None:
         if self.step is Step.ROWS:
             return self._replace(table=self.table * number)
-        return self._replace(factor=self.factor * number) if self.factor is not None else None
+        if self.factor is None or self.dtype == torch.float16:
+            return None
+        return self._replace(factor=self.factor * number)
 
     def row_sums(self) -> tuple[Tensor, str] | None:
         """``sum(-1)``, and the name of the operator that gave it."""

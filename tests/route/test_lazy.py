@@ -156,6 +156,17 @@ def test_asking_from_outside_for_a_fused_gradient_raises(device):
                 ask()
 
 
+@pytest.mark.parametrize(
+    "second", [300.0, torch.full((E, 1, 1), 300.0).half()], ids=["number", "tensor"]
+)
+def test_float16_factors_are_not_multiplied_together(second, device):
+    second = second.to(device) if isinstance(second, torch.Tensor) else second
+    layer = Layer(lambda s: s.j * s.w.new_full((E, 1, 1), 300) * second, device)
+    layer.leaves = [(leaf.detach() / 1000).half() for leaf in layer.leaves]
+    with bt.enable():
+        assert layer()[0][0].isfinite().all()
+
+
 def test_rows_that_outlive_their_table_keep_their_values(device):
     layer = Layer(lambda s: s.j * s.w, device)
 

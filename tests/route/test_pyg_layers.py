@@ -244,6 +244,11 @@ def test_softmax_of_special_values(device):
     assert calls("fused") == 1
 
 
+def test_softmax_keeps_the_strides_of_transposed_scores(device):
+    scores = torch.randn(4, 8, device=device).T
+    assert_unchanged(lambda: softmax(scores, torch.arange(8, device=device) // 3))
+
+
 @pytest.mark.parametrize("ratio", [0.4, 3])
 def test_top_k_pooling(ratio, device):
     given = Given(device)
