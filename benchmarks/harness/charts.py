@@ -56,13 +56,14 @@ def bars(table: Table, results: Sequence[Result], machine: str) -> Iterator[Char
     if not shown:
         return
     problems = list(dict.fromkeys(r.problem for r in shown))
-    height = 1.4 + 0.17 * len(problems) * len(table.charted)
+    groups = [group for group in table.charted if any(r.group == group for r in shown)]
+    height = 1.4 + 0.17 * len(problems) * len(groups)
     figure = Figure(figsize=(9, height), layout="constrained")
     title = f"{table.title}: speed-up over PyTorch"
     figure.suptitle(f"{title}\n{machine}", fontsize=11)
     axes = figure.subplots()
-    step = 0.8 / len(table.charted)
-    for index, group in enumerate(table.charted):
+    step = 0.8 / len(groups)
+    for index, group in enumerate(groups):
         own = [r for r in shown if r.group == group]
         places = [problems.index(r.problem) + step * (index + 0.5) - 0.4 for r in own]
         label = table.columns[group].replace("`", "")
@@ -70,8 +71,8 @@ def bars(table: Table, results: Sequence[Result], machine: str) -> Iterator[Char
         axes.bar_label(drawn, fmt=speed_up, padding=2, fontsize=8)
     axes.axvline(1, color="black", linewidth=0.8, linestyle="--", zorder=0, label="PyTorch")
     axes.set_yticks(range(len(problems)), problems, fontsize=9)
-    axes.invert_yaxis()
-    axes.margins(x=0.1, y=0.01)
+    axes.set_ylim(len(problems) - 0.5, -0.5)
+    axes.margins(x=0.1)
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside lower center", ncols=5, frameon=False)
