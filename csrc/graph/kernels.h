@@ -113,6 +113,7 @@ void stage_weights(const Stream& stream, const AggregateProblem& problem, const 
                    void* staged);
 void dot_grouped(const Stream& stream, const GraphProblem& problem, const DotArgs& args,
                  void* workspace);
+void dot_narrow(const Stream& stream, const GraphProblem& problem, const DotArgs& args);
 // Takes rows without padding.
 void dot_direct(const Stream& stream, const GraphProblem& problem, const DotArgs& args);
 }  // namespace gpu

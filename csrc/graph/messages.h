@@ -19,6 +19,16 @@ BARACUDA_INLINE A dot_term(Term term, A a, A b, A factor, A slope) {
   return term == Term::kLeaky ? z * gate(z, slope) * factor : gate(z, slope) * factor;
 }
 
+// Writes one element of a result that has the rows' type, or is widened.
+template <class T>
+BARACUDA_INLINE void write_result(void* out, bool widens, int64_t at, Accumulator<T> value) {
+  if (kIsHalf<T> && widens) {
+    static_cast<Accumulator<T>*>(out)[at] = value;
+  } else {
+    static_cast<T*>(out)[at] = static_cast<T>(value);
+  }
+}
+
 // What one edge brings to one column. Each fold reads only the fields that it needs.
 template <class A>
 struct Message {

@@ -154,10 +154,10 @@ Tensor dots(GraphCall& call, Term term, const Operand& a, const Operand& b,
   const Operand out =
       call.allocate(edge_shape(call, a, head_dims), widens ? accumulator_of(a.dtype) : a.dtype);
   if (out.numel == 0) return out.tensor;
-  const bool grouped = call.stream.target.cuda && !dots_directly(p, term);
+  const bool in_vectors = call.stream.target.cuda && !dots_directly(p, term);
   const auto rows = [&](const Operand& x, bool gathered = false) {
-    return grouped ? call.vector_rows(x, p, gathered && is_swept(p, call.stream.target))
-                   : call.rows(x);
+    return in_vectors ? call.vector_rows(x, p, gathered && is_swept(p, call.stream.target))
+                      : call.rows(x);
   };
   DotArgs args{call.adjacency(),       call.sources.indices(),
                call.targets.indices(), term,
@@ -169,10 +169,12 @@ Tensor dots(GraphCall& call, Term term, const Operand& a, const Operand& b,
   if (!call.stream.target.cuda) {
     cpu::edge_dot(p, args);
   } else if constexpr (kHasCuda) {
-    if (grouped) {
-      gpu::dot_grouped(call.stream, p, args, call.allocate_workspace(dot_bytes(p)).data());
-    } else {
+    if (!in_vectors) {
       gpu::dot_direct(call.stream, p, args);
+    } else if (dots_narrow_rows(p, term)) {
+      gpu::dot_narrow(call.stream, p, args);
+    } else {
+      gpu::dot_grouped(call.stream, p, args, call.allocate_workspace(dot_bytes(p)).data());
     }
   }
   return out.tensor;

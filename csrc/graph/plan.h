@@ -147,10 +147,14 @@ struct AggregateBuffers {
   void* weights;   // [head][place] if shares_weights(), else [place][head]
 };
 
+// Whether a thread takes a whole dot, of rows without padding.
 inline bool dots_directly(const GraphProblem& p, Term term) {
   return term == Term::kGated || p.width * size_of(p.dtype) < 8 || p.width == 1 ||
-         p.columns() * size_of(p.dtype) <= GraphTuning::kMaxDirectRowBytes || p.size.sources == 0 ||
-         p.size.targets == 0;
+         p.columns() * size_of(p.dtype) < 16 || p.size.sources == 0 || p.size.targets == 0;
+}
+
+inline bool dots_narrow_rows(const GraphProblem& p, Term term) {
+  return term == Term::kProduct && row_vectors(p) <= GraphTuning::kMaxNarrowVectors;
 }
 
 // The dots of a head are summed over passes, each a launch that reads `pass_vectors` of its

@@ -43,8 +43,8 @@ struct GraphTuning {
   static constexpr double kMinCopiedShare = 1.5;
   static constexpr int kMinCopiedDegree = 12;
 
-  // Up to this many bytes in a row, a thread takes a whole dot, in the caller's order.
-  static constexpr int kMaxDirectRowBytes = 16;
+  // Dots of rows up to this many vectors cost less in the caller's order than grouped by target.
+  static constexpr int kMaxNarrowVectors = 4;
   // The most vectors that a lane sums for one edge before the result goes through memory.
   static constexpr int kMaxDotSteps = 64;
 

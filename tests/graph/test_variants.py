@@ -46,7 +46,7 @@ def test_float32_weights_beside_16_bits(problem, reduce, dtype):
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_dots(problem, dtype):
-    for row in [*ROWS, (16,), (192,), (3, 128), (8, 1), (3, 1), (11, 4)]:
+    for row in [*ROWS, (16,), (192,), (3, 128), (12,), (2, 8), (3, 4), (8, 1), (3, 1), (11, 4)]:
         problem.check_dot(row, dtype)
         problem.check_gatv2(row, dtype)
 

@@ -29,14 +29,4 @@ BARACUDA_INLINE void for_each_column(const Body& body) {
   }
 }
 
-// Writes one element of a result that has the rows' type, or is widened.
-template <class T>
-BARACUDA_INLINE void write_result(void* out, bool widens, int64_t at, Accumulator<T> value) {
-  if (kIsHalf<T> && widens) {
-    static_cast<Accumulator<T>*>(out)[at] = value;
-  } else {
-    static_cast<T*>(out)[at] = static_cast<T>(value);
-  }
-}
-
 }  // namespace baracuda::cpu
