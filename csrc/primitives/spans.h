@@ -42,12 +42,18 @@ struct Spans : Lines {
   BARACUDA_INLINE int64_t row(int64_t place) const {
     if (!order.data) return place;
 #ifdef __CUDA_ARCH__
-    // The low half of an int64 is enough, and spares a branch between the loads of a batch.
-    return min(static_cast<const uint32_t*>(order.data)[place << order.wide], uint32_t(length - 1));
+    return min(*low_half(order, place), uint32_t(length - 1));
 #else
     return std::min<uint64_t>(order[place], length - 1);
 #endif
   }
+
+  // On a GPU the low half of an int64 is enough, and spares a branch between the loads of a batch.
+  BARACUDA_INLINE static const uint32_t* low_half(Indices list, uint32_t place) {
+    return reinterpret_cast<const uint32_t*>(static_cast<const char*>(list.data) +
+                                             uint64_t{place} * uint32_t(list.element_size()));
+  }
+  BARACUDA_INLINE uint32_t id(uint32_t place) const { return *low_half(ids, place); }
 
   BARACUDA_INLINE Span span(int64_t segment) const {
     if (!offsets) return {0, 0, length};

@@ -13,7 +13,8 @@ template <class T, int64_t kWidth>
 void scan(const ScanJob job, int64_t origin, int64_t columns, int64_t begin, int64_t end) {
   using Sum = RunningSum<T, double>;
   const Spans& spans = job.spans;
-  const auto id_at = [&](int64_t step) { return spans.ids[job.place(step)]; };
+  const auto place = [&](int64_t step) { return job.reverse ? spans.length - 1 - step : step; };
+  const auto id_at = [&](int64_t step) { return spans.ids[place(step)]; };
   int64_t step = begin;
   while (step > 0 && step < end && id_at(step) == id_at(step - 1)) ++step;
   while (step < end) {
@@ -21,7 +22,7 @@ void scan(const ScanJob job, int64_t origin, int64_t columns, int64_t begin, int
     const bool is_skipped = !in_range(id, spans.num_segments);
     Sum sums[kWidth] = {};
     for (; step < spans.length && id_at(step) == id; ++step) {
-      const int64_t at = origin + spans.row(job.place(step)) * spans.inner;
+      const int64_t at = origin + spans.row(place(step)) * spans.inner;
       const T* const from = static_cast<const T*>(spans.data) + at;
       T* const to = static_cast<T*>(job.out) + at;
       BARACUDA_INDEPENDENT

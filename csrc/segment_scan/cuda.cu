@@ -2,6 +2,7 @@
 // its first segment brings from earlier tiles comes from a tree of their sums, whose shape follows
 // from the sizes alone: results repeat, and rounding errors grow with the logarithm of the length.
 #include "common/launch.cuh"
+#include "common/vector.cuh"
 #include "fill/kernels.h"
 #include "segment_scan/plan.h"
 
@@ -11,6 +12,20 @@ namespace {
 using Tuning = ScanTuning;
 constexpr int kItems = Tuning::kItems, kWarps = Tuning::kThreads / 32;
 constexpr uint32_t kFanIn = 1 << Tuning::kLogFanIn;
+
+constexpr uint32_t kNoId = UINT32_MAX;
+
+// Steps cover whole tiles in either direction, so that vectors stay aligned.
+__device__ __forceinline__ uint32_t place_of(const ScanJob& job, const ScanBuffers& shape,
+                                             uint32_t step) {
+  return job.reverse ? (static_cast<uint32_t>(shape.tiles) << shape.log_rows) - 1 - step : step;
+}
+
+__device__ __forceinline__ uint32_t id_of(const ScanJob& job, const ScanBuffers& shape,
+                                          uint32_t step) {
+  const uint32_t place = place_of(job, shape, step);
+  return place < static_cast<uint32_t>(job.spans.length) ? job.spans.id(place) : kNoId;
+}
 
 // A node holds the sum of the last segment in its tiles. Each word carries a flag of its own, so
 // that no fence is needed.
@@ -53,8 +68,7 @@ __device__ __forceinline__ Sum carry_into(const ScanJob& job, const ScanBuffers&
                                           const Tree<Sum>& tree, uint32_t tile, Sum tail,
                                           bool is_open) {
   const uint32_t lane_row = threadIdx.x >> shape.log_columns, lane_rows = 32 >> shape.log_columns;
-  const auto id_at = [&](int64_t step) { return job.spans.ids[job.place(step)]; };
-  const int64_t id = id_at(int64_t{tile} << shape.log_rows);
+  const uint32_t id = id_of(job, shape, tile << shape.log_rows);
   Sum carry = 0;
   bool is_last_of_node = true, reaches_back = true;
   int64_t level_start = 0;
@@ -68,7 +82,7 @@ __device__ __forceinline__ Sum carry_into(const ScanJob& job, const ScanBuffers&
     Sum sum = 0;
 #pragma unroll 1
     for (uint32_t back = lane_row; reaches_back && back < node % kFanIn; back += lane_rows) {
-      reaches_back = id_at((int64_t{node - back} << log_rows) - 1) == id;
+      reaches_back = id_of(job, shape, ((node - back) << log_rows) - 1) == id;
       if (reaches_back) sum += tree.await(level_start + node - back - 1);
     }
     reaches_back = __all_sync(kWholeWarp, reaches_back);
@@ -80,10 +94,53 @@ __device__ __forceinline__ Sum carry_into(const ScanJob& job, const ScanBuffers&
   return carry;
 }
 
-// A warp owns consecutive steps. Its lanes lie over columns first, so accesses coalesce for any
-// width, and it scans one item of all lanes at a time.
+// A thread's share of a tile: consecutive steps of one column.
 template <class T>
-__global__ __launch_bounds__(Tuning::kThreads, sizeof(T) == 8 ? 3 : 4) void scan_tiles(
+struct Steps {
+  uint32_t ids[kItems], rows[kItems], id_before;
+  T values[kItems];
+  bool is_run;  // the rows are the places, as with sorted ids, and they move as one vector
+
+  __device__ __forceinline__ Steps(const ScanJob& job, const ScanBuffers& shape, uint32_t first,
+                                   int64_t origin) {
+    const Spans& spans = job.spans;
+    const T* const data = static_cast<const T*>(spans.data) + origin;
+    const auto place = [&](int i) { return place_of(job, shape, first + i); };
+    id_before = first > 0 ? id_of(job, shape, first - 1) : kNoId;
+    is_run = __all_sync(kWholeWarp,
+                        shape.has_vectors && max(place(0), place(kItems - 1)) < spans.length);
+    if (is_run) {
+      const uint32_t start = min(place(0), place(kItems - 1));
+      const Vector<uint32_t, kItems> held_ids = vector_at<kItems>(spans.low_half(spans.ids, start));
+      const Vector<T, kItems> held = vector_at<kItems>(data + start);
+#pragma unroll
+      for (int i = 0; i < kItems; ++i) {
+        ids[i] = job.reverse ? held_ids[kItems - 1 - i] : held_ids[i];
+        values[i] = job.reverse ? held[kItems - 1 - i] : held[i];
+      }
+      // Rows ascend within a segment, so if its ends are at their places, all between them are.
+      const uint32_t id_after = __shfl_down_sync(kWholeWarp, ids[0], 1), lane = threadIdx.x % 32;
+      if (id_before != id_after || lane == 0 || lane == 31) {
+#pragma unroll
+        for (int i = 0; i < kItems; ++i)
+          is_run &= *spans.low_half(spans.order, start + i) == start + i;
+      }
+      is_run = __all_sync(kWholeWarp, is_run);
+      if (is_run) return;
+    }
+#pragma unroll
+    for (int i = 0; i < kItems; ++i) {
+      rows[i] = spans.row(min(place(i), uint32_t(spans.length - 1)));
+      ids[i] = id_of(job, shape, first + i);
+    }
+#pragma unroll
+    for (int i = 0; i < kItems; ++i) values[i] = data[rows[i] * spans.inner];
+  }
+};
+
+// Lanes lie over columns first, and then over steps.
+template <class T>
+__global__ __launch_bounds__(Tuning::kThreads, sizeof(T) == 8 ? 4 : 5) void scan_tiles(
     const __grid_constant__ ScanJob job, const __grid_constant__ ScanBuffers shape) {
   await_earlier_kernels();
   using Sum = RunningSum<T, float>;
@@ -91,63 +148,41 @@ __global__ __launch_bounds__(Tuning::kThreads, sizeof(T) == 8 ? 3 : 4) void scan
   __shared__ bool are_open[kWarps];
   const Spans& spans = job.spans;
   const uint32_t lane = threadIdx.x % 32, warp = threadIdx.x / 32, columns = 1 << shape.log_columns;
-  const uint32_t lane_rows = 32 >> shape.log_columns, own_column = lane & (columns - 1);
-  const uint32_t slabs = shape.slabs, tiles = shape.tiles, last = spans.length - 1;
-  const uint32_t slab = blockIdx.x % slabs, tile = blockIdx.x / slabs % tiles;
-  const int64_t matrix = blockIdx.x / slabs / tiles, column = int64_t{slab} * columns + own_column;
+  const uint32_t own_column = lane & (columns - 1), slabs = shape.slabs, tiles = shape.tiles;
+  const bool is_plain = gridDim.x == tiles;  // and spared two divisions
+  const uint32_t strip = is_plain ? blockIdx.x : blockIdx.x / slabs,
+                 slab = blockIdx.x - strip * slabs;
+  const uint32_t matrix = is_plain ? 0 : strip / tiles, tile = strip - matrix * tiles;
+  const int64_t column = int64_t{slab} * columns + own_column;
   const int64_t origin = matrix * spans.length * spans.inner + min(column, spans.inner - 1);
-  const uint32_t first =
-      (tile << shape.log_rows) + warp * kItems * lane_rows + (lane >> shape.log_columns);
-  const auto place = [&](uint32_t step) {
-    return job.reverse ? last - min(step, last) : min(step, last);
-  };
-  // The low half of an id is enough, as in Spans::row().
-  const auto id_at = [&](uint32_t step) {
-    return static_cast<const uint32_t*>(spans.ids.data)[int64_t{place(step)} << spans.ids.wide];
-  };
+  const uint32_t first = (tile << shape.log_rows) + (threadIdx.x >> shape.log_columns) * kItems;
+  const Steps<T> steps(job, shape, first, origin);
 
-  uint32_t rows[kItems], ids[kItems];
-  T values[kItems];
-#pragma unroll
-  for (int i = 0; i < kItems; ++i) rows[i] = spans.row(place(first + i * lane_rows));
-#pragma unroll
-  for (int i = 0; i < kItems; ++i) ids[i] = id_at(first + i * lane_rows);
-  uint32_t last_id = first > 0 ? id_at(first - 1) : ~ids[0];
-#pragma unroll
-  for (int i = 0; i < kItems; ++i)
-    values[i] = static_cast<const T*>(spans.data)[origin + rows[i] * spans.inner];
-
-  // Bit i tells of item i: whether its segment began before the warp's steps, and if it is skipped.
-  uint32_t continued = 0, skipped = 0;
+  // The first `continued` items belong to a segment that began before them.
   Sum sums[kItems], running = 0;
-  bool is_open = true;
-  const uint32_t last_lane = 32 - columns + own_column;
+  int continued = 0;
 #pragma unroll
   for (int i = 0; i < kItems; ++i) {
-    const uint32_t id_above = __shfl_up_sync(kWholeWarp, ids[i], columns & 31);
-    const bool is_head = ids[i] != (lane < columns ? last_id : id_above);
-    last_id = __shfl_sync(kWholeWarp, ids[i], last_lane);
-    const uint32_t heads = __ballot_sync(kWholeWarp, is_head), own_heads = heads << (31 - lane);
-    // How many lanes back the row lies where this lane's segment starts.
-    const uint32_t reach = own_heads ? __clz(own_heads) + columns - 1 : lane;
-    Sum sum = static_cast<Sum>(values[i]);
-#pragma unroll
-    for (uint32_t distance = 1; distance < 32; distance *= 2) {
-      if (distance < columns) continue;
-      const Sum above = __shfl_up_sync(kWholeWarp, sum, distance);
-      if (distance <= reach) sum += above;
-    }
-    if (!own_heads) sum += running;
-    sums[i] = sum;
-    if (job.exclusive) {
-      const Sum above = __shfl_up_sync(kWholeWarp, sum, columns & 31);
-      sums[i] = is_head ? 0 : lane < columns ? running : above;
-    }
-    running = __shfl_sync(kWholeWarp, sum, last_lane);
-    if (is_open && !own_heads) continued |= 1u << i;
-    if (ids[i] >= static_cast<uint32_t>(spans.num_segments)) skipped |= 1u << i;
-    is_open = is_open && !heads;
+    const bool is_kept = steps.ids[i] < static_cast<uint32_t>(spans.num_segments);
+    const Sum before = steps.ids[i] == (i ? steps.ids[i - 1] : steps.id_before) ? running : 0;
+    running = is_kept ? before + static_cast<Sum>(steps.values[i]) : 0;
+    sums[i] = job.exclusive ? before : running;
+    continued += steps.ids[i] == steps.id_before;
   }
+
+  // The same across the warp. `reach` is how many lanes back the last segment began.
+  const uint32_t heads = __ballot_sync(kWholeWarp, continued < kItems),
+                 own_heads = heads << (31 - lane);
+  const uint32_t reach = own_heads ? __clz(own_heads) + columns - 1 : lane;
+#pragma unroll
+  for (uint32_t distance = 1; distance < 32; distance *= 2) {
+    if (distance < columns) continue;
+    const Sum above = __shfl_up_sync(kWholeWarp, running, distance);
+    if (distance <= reach) running += above;
+  }
+  const Sum above = __shfl_up_sync(kWholeWarp, running, columns & 31);
+  const bool is_open = !heads, is_open_above = !(heads & ((1u << (lane - own_column)) - 1));
+  running = __shfl_sync(kWholeWarp, running, 32 - columns + own_column);
   tails[warp][lane] = running;
   if (lane == 0) are_open[warp] = is_open;
   __syncthreads();
@@ -159,19 +194,30 @@ __global__ __launch_bounds__(Tuning::kThreads, sizeof(T) == 8 ? 3 : 4) void scan
     return sum;
   };
   if (warp == 0) {
-    const int64_t tree = (matrix * slabs + slab) * shape.nodes * columns + own_column;
+    const int64_t tree = (int64_t{matrix} * slabs + slab) * shape.nodes * columns + own_column;
     carries[lane] =
         carry_into<Sum>(job, shape, {shape.tree + tree * Tree<Sum>::kWords, shape.log_columns},
                         tile, fold(kWarps, 0), __all_sync(kWholeWarp, are_open[lane % kWarps]));
   }
-  __syncthreads();
-  const Sum carry = fold(warp, carries[lane]);
+  // If a segment starts in the first warp, the others need not wait for earlier tiles.
+  if (are_open[0]) __syncthreads();
   if (column >= spans.inner) return;
+  const Sum carry = (is_open_above ? fold(warp, warp == 0 || are_open[0] ? carries[lane] : 0) : 0) +
+                    (lane < columns ? 0 : above);
 #pragma unroll
   for (int i = 0; i < kItems; ++i) {
-    const Sum sum = skipped >> i & 1 ? 0 : continued >> i & 1 ? carry + sums[i] : sums[i];
-    if (first + i * lane_rows <= last)
-      static_cast<T*>(job.out)[origin + rows[i] * spans.inner] = static_cast<T>(sum);
+    if (i < continued) sums[i] += carry;
+  }
+  T* const out = static_cast<T*>(job.out) + origin;
+  if (steps.is_run) {
+    vector_at<kItems>(out + place_of(job, shape, first + (job.reverse ? kItems - 1 : 0))) =
+        Vector<T, kItems>::of([&](int i) { return job.reverse ? sums[kItems - 1 - i] : sums[i]; });
+    return;
+  }
+#pragma unroll
+  for (int i = 0; i < kItems; ++i) {
+    if (place_of(job, shape, first + i) < spans.length)
+      out[steps.rows[i] * spans.inner] = static_cast<T>(sums[i]);
   }
 }
 
@@ -179,7 +225,7 @@ __global__ __launch_bounds__(Tuning::kThreads, sizeof(T) == 8 ? 3 : 4) void scan
 
 void segment_cumsum(const Stream& stream, const ScanJob& job, void* scratch) {
   Workspace workspace(scratch);
-  const ScanBuffers buffers(workspace, job.spans);
+  const ScanBuffers buffers(workspace, job);
   clear(stream, buffers.tree, buffers.words * sizeof(uint64_t));
   switch_number(job.spans.dtype, [&](auto zero) {
     launch(stream, scan_tiles<decltype(zero)>, job.spans.outer * buffers.tiles * buffers.slabs,

@@ -10,9 +10,6 @@ struct ScanJob {
   Spans spans;  // with a grouping, but no offsets
   bool exclusive, reverse;
   void* out;
-
-  // The place in grouped order of the scan's step `i`.
-  BARACUDA_INLINE int64_t place(int64_t i) const { return reverse ? spans.length - 1 - i : i; }
 };
 
 // Integers are added as unsigned ones, which wrap round.

@@ -15,7 +15,7 @@ Tensor segment_cumsum(Tensor tensor, Tensor ids, int64_t segments, int64_t dim,
     if (!call.stream.target.cuda) {
       cpu::segment_cumsum(job);
     } else if constexpr (kHasCuda) {
-      const Scratch scratch = call.allocate_workspace(bytes_for<gpu::ScanBuffers>(job.spans));
+      const Scratch scratch = call.allocate_workspace(bytes_for<gpu::ScanBuffers>(job));
       gpu::segment_cumsum(call.stream, job, scratch.data());
     }
   });

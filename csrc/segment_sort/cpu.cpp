@@ -46,7 +46,7 @@ void sort_span(const SegmentSortJob& job, int64_t line, const Span& span,
   const Packing packing = RadixSorter(buffers.radix, [=](int64_t i) {
                             return order.encode(values[i]);
                           }).sort(buffers.words, span.length);
-  const int64_t origin = job.origin(line, span.segment, span.start);
+  const int64_t origin = job.line_origin(line) + job.span_offset(span.segment, span.start);
   for_each_part(span.length, parts, [&](int64_t, int64_t begin, int64_t end) {
     for (int64_t rank = begin; rank < end; ++rank) {
       const int64_t position = packing.position(buffers.words[rank]);

@@ -41,7 +41,7 @@ struct PieceBuffers {
   static constexpr int kMerged = Tuning::kClasses, kLists = kMerged + 1;
 
   struct Counters {
-    uint32_t pieces[kLists], longest;
+    uint32_t pieces[kLists], longest, has_short;
   };
 
   PieceBuffers(Workspace& workspace, const SegmentSortJob& job, const Target& target)

@@ -41,6 +41,7 @@ void select(const Stream& stream, Variant variant, const SelectProblem& problem,
 void select_by_threads(const Stream& stream, const SelectProblem& problem, const SelectArgs& args);
 // The rest take contiguous rows.
 void select_by_warps(const Stream& stream, const SelectProblem& problem, const SelectArgs& args);
+void select_by_digits(const Stream& stream, const SelectProblem& problem, const SelectArgs& args);
 // Of segments it takes only those longer than SelectTuning::kMaxSortedSegment, and pads none.
 void select_by_sampling(const Stream& stream, const Spans& spans, const Picked& out,
                         bool descending, void* workspace);

@@ -14,14 +14,18 @@ BARACUDA_INLINE float sample_margin(float rank, float size, float deviations) {
   return deviations * (sqrtf(fmaxf(rank * (1 - rank / size), 0)) + 1.2f);
 }
 
-// The words that a bracket from a sample is expected to keep, of `length`.
-inline int64_t expected_candidates(const Picks& picks, int64_t length, int64_t sample,
-                                   float deviations) {
+// The words that a bracket from a sample keeps, of `length`: `spread` standard deviations more than
+// are expected.
+inline int64_t kept_words(const Picks& picks, int64_t length, int64_t sample, float deviations,
+                          float spread = 0) {
   const bool is_known = picks.kind == Picks::Kind::kRanks;
-  const float rank = is_known ? float(picks.first + picks.count) / length * sample : sample / 2;
+  const float scale = float(sample) / length;
+  const float rank = is_known ? (picks.first + picks.count) * scale : sample / 2;
+  // A bracket ends at the edge of a bin, a little further out than asked.
   const float margin = 1.1f * sample_margin(std::min<float>(rank, sample), sample, deviations);
-  const float below = is_known ? std::min(margin, float(picks.first) / length * sample) : margin;
-  return picks.count + static_cast<int64_t>((below + margin) / sample * length);
+  const float inside =
+      (is_known ? std::min(margin, picks.first * scale) : margin) + picks.count * scale + margin;
+  return (inside + spread * (sqrtf(inside) + 1)) / scale;
 }
 
 // A block samples `sample` keys of a span, and has room for `capacity` words.
@@ -29,40 +33,48 @@ struct SampledShape {
   SampledShape(const Spans& spans, const Picks& picks, const Target& target) {
     using Tuning = SelectTuning;
     const int64_t most = Tuning::max_capacity(size_of(spans.dtype));
-    const auto kept = [&](int64_t size) {
-      return expected_candidates(picks, spans.length, size, Tuning::kBlockDeviations);
+    const int64_t largest = Tuning::max_sample(size_of(spans.dtype));
+    const bool is_long = spans.length > Tuning::kMaxUnsplit;
+    deviations = is_long ? Tuning::kLongRowDeviations : Tuning::kBlockDeviations;
+    const auto kept = [&](int64_t size, float spread = 0) {
+      return kept_words(picks, spans.length, size, deviations, spread);
     };
-    // A sampled key costs about as much as one that is kept.
     sample = Tuning::kMinSample;
-    while (sample < most &&
-           (kept(sample) - kept(2 * sample) > sample || 3 * kept(sample) > 2 * most))
-      sample = std::min(2 * sample, most);
-    capacity = std::min(round_up(std::max(sample, kept(sample) * 3 / 2 + 64), 64), most);
-    if (spans.length <= std::min(most, 3 * (sample + kept(sample)) / 2)) capacity = spans.length;
+    while (sample < largest && (Tuning::kKeptCost * (kept(sample) - kept(2 * sample)) > sample ||
+                                kept(sample, Tuning::kRoomDeviations) > most))
+      sample = std::min(2 * sample, largest);
+    const int64_t room = kept(sample, Tuning::kRoomDeviations);
+    const bool loads_whole =
+        spans.length <= std::min(most, sample + Tuning::kKeptCost * kept(sample));
+    capacity = std::min(round_up(loads_whole ? spans.length : std::max(sample, room), 64), most);
 
-    const bool fills_card = spans.rows() >= 1 * target.multiprocessors;
-    const bool fits = 5 * kept(sample) <= 4 * most;
-    const bool splits =
-        spans.length > Tuning::kMaxUnsplit && (spans.offsets || !fills_card || !fits);
-    if (splits || spans.offsets) sample = capacity = most;
+    const bool fills_card = spans.rows() >= target.multiprocessors;
+    const bool splits = is_long && (spans.offsets || !fills_card || room > most);
+    if (splits || spans.offsets) sample = largest, capacity = most;
     for (int64_t left = spans.length; splits && left > Tuning::kMaxUnsplit; ++levels) {
       // Ranks move towards the middle of each list, and those of a short segment start there.
       const bool is_prefix = picks.kind == Picks::Kind::kRanks && picks.first == 0;
-      left = expected_candidates(is_prefix ? picks : Picks{Picks::Kind::kMedian}, left, sample,
-                                 Tuning::kSplitDeviations);
+      left = kept_words(is_prefix ? picks : Picks{Picks::Kind::kMedian}, left, sample,
+                        Tuning::kSplitDeviations);
     }
 
-    // Enough threads to fill the card, and to keep it full when shared memory limits the blocks.
-    const int64_t to_fill = int64_t{target.multiprocessors} * 1024 / spans.rows();
+    // Few threads share the steps around the pass best. There are more only to fill the card, or to
+    // keep it full when shared memory limits the blocks.
+    const int64_t to_fill =
+        int64_t{target.multiprocessors} * Tuning::kResidentThreads / spans.rows();
     const int64_t wanted =
-        std::max({capacity / 32, spans.length / 256, std::min(to_fill, spans.length / 16)});
-    const int64_t limit = to_fill > 256 && !spans.offsets ? 512 : 256;
-    threads = std::clamp<int64_t>(int64_t{1} << ceil_log2(wanted), 32, limit);
+        std::max({capacity / Tuning::kWordsPerThread, spans.length / Tuning::kMaxThreadKeys,
+                  std::min(to_fill, spans.length / Tuning::kMinThreadKeys)});
+    const bool has_few_blocks = to_fill > Tuning::kUsualBlockThreads && !spans.offsets;
+    threads =
+        std::clamp<int64_t>(int64_t{1} << ceil_log2(wanted), 32,
+                            has_few_blocks ? Tuning::kMaxBlockThreads : Tuning::kUsualBlockThreads);
     slot_length = spans.offsets ? Tuning::kMaxSortedSegment : spans.length;
     line_slots = ceil_div(spans.length, slot_length);
   }
 
   int64_t sample, capacity, threads;
+  float deviations;
   int levels = 0;
   // A span belongs to the first multiple of `slot_length` in it, which spares a list of spans.
   int64_t slot_length, line_slots;
@@ -149,19 +161,25 @@ inline Variant fastest_select(const SelectProblem& p, const Target& target) {
   const Picks& picks = p.picks;
   const int size = size_of(p.dtype);
   const bool are_ranks = picks.kind == Picks::Kind::kRanks;
-  if (p.length <= Tuning::kMaxThreadRow && picks.count <= Tuning::kMaxThreadSlots)
-    return Variant::kDirect;
   if (is_whole_sort(p) || p.length > Spans::kMaxGpuLength) return Variant::kSorted;
-  const int64_t end = picks.first + picks.count;
-  if (are_ranks && p.inner == 1 && end <= Tuning::kMaxWarpRanks && 4 * end <= p.length &&
-      p.length <= 32 * Tuning::max_lane_items(size)) {
+  if (p.length <= Tuning::kMaxThreadRow &&
+      picks.count <= std::max<int64_t>(Tuning::kMaxThreadSlots, p.length / 4))
+    return Variant::kDirect;
+  // The network's cost follows its slots, padding included.
+  const int64_t end = picks.first + picks.count, slots = int64_t{1} << ceil_log2(p.length);
+  if (are_ranks && p.inner == 1 && end <= Tuning::kMaxWarpRanks &&
+      Tuning::kWarpShare * end <= slots &&
+      p.length <= Tuning::kWarpBlockThreads * Tuning::max_lane_items(size)) {
     return Variant::kWarp;
   }
-  const bool wants_many =
-      are_ranks ? picks.count * Tuning::kSortedShare > p.length : picks.count > 2;
-  if ((wants_many || p.length <= Tuning::kMaxSortedRow) && picks.count <= 4 * p.length &&
-      NetworkShape(p, target).fits)
+  const bool is_short =
+      p.length <= (p.inner > 1 ? Tuning::kMaxSortedStridedRow : Tuning::kMaxSortedRow);
+  const bool wants_many = picks.count > 2 && (!are_ranks || slots <= Tuning::kMaxSortedForRanges ||
+                                              picks.count * Tuning::sorted_share(slots) >= slots);
+  // A block would write a long list of quantiles by itself.
+  if ((is_short || wants_many) && picks.count <= 4 * p.length && NetworkShape(p, target).fits)
     return Variant::kNetwork;
+  if (picks.count <= 2 && p.length <= Tuning::max_digit_row(size)) return Variant::kRadix;
   if (!are_ranks)
     return picks.count <= 2 * Tuning::kMaxSampledQuantiles ? Variant::kSampled : Variant::kSorted;
   if (picks.count <= Tuning::max_block_ranks(size)) return Variant::kSampled;

@@ -88,6 +88,7 @@ def test_a_family_passes_its_checks_and_rewrites_only_its_own_tables(
         (["benchmarks", "^sort S1$", "--rows", "cuda"], "sort", "| 2097 x 32 float32 | **"),
         (["benchmarks.sweep", r"x (33|1024) |growth: (200000|4000000) x"], "sweep", "| msort |"),
         (["benchmarks.sweep_graph", " (1|47) float32"], "graph-sweep", "| aggregate |"),
+        (["benchmarks.sweep_select", "^[a-z]+ (33|1024, equal):"], "select-sweep", "| 33 |"),
         (["benchmarks.training"], "training", "| wasserstein:"),
         (
             ["benchmarks.models", "eager (gat|mesh|sampler)|deterministic sage"],
@@ -95,7 +96,7 @@ def test_a_family_passes_its_checks_and_rewrites_only_its_own_tables(
             "| GATv2 |",
         ),
     ],
-    ids=["table", "sweep", "graph-sweep", "training", "models"],
+    ids=["table", "sweep", "graph-sweep", "select-sweep", "training", "models"],
 )
 def test_each_command_reaches_the_docs(run, table, expected, benchmark_run, publish, tmp_path):
     assert_all_timed(*benchmark_run(*run))

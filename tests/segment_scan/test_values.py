@@ -29,6 +29,13 @@ def test_layouts_and_dims(device, layout):
         check_cumsum(data, make_ids("some skipped", data.shape[dim], 3).to(device), 3, dim=dim)
 
 
+def test_ids_that_are_sorted_but_for_one_pair(device):
+    for place in (1, 300, 1031, 2047):
+        ids = ids_of_lengths([2500, 2500], shuffled=False)
+        ids[place], ids[-place] = 1, 0
+        check_cumsum(small_integers((len(ids),), torch.float32).to(device), ids.to(device), 2)
+
+
 def test_three_levels_of_tiles(cuda):
     lengths = [70, 140000, 3000]
     ids = ids_of_lengths(lengths, shuffled=False).to(cuda)

@@ -19,8 +19,9 @@ from support.selection import check_cumsum, ids_of_lengths
     ],
     ids=str,
 )
-def test_cumsum(device, lengths, shape, dtype):
-    ids = ids_of_lengths(lengths, skipped=20).to(device)
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_cumsum(device, lengths, shape, dtype, shuffled):
+    ids = ids_of_lengths(lengths, shuffled, skipped=20).to(device)
     data = small_integers((shape[0], len(ids), shape[1]), dtype).to(device)
     check_cumsum(data, ids, len(lengths), dim=1)
     check_cumsum(data, ids, len(lengths), dim=1, exclusive=True, reverse=True)

@@ -28,7 +28,7 @@ SPLIT = [700, 40000, 4100, 33000]
     ids=lambda value: f"up to {max(value)}" if isinstance(value, list) else str(value),
 )
 def test_every_length(device, lengths, dtype, columns, kind):
-    ids = ids_of_lengths(lengths, skipped=50).to(device)
+    ids = ids_of_lengths(lengths, shuffled=dtype.itemsize != 8, skipped=50).to(device)
     data = make_keys(kind, columns, len(ids), dtype, "cpu").T.contiguous().to(device)
     args = (data, ids, len(lengths))
     check("segment_sort", *args, descending=columns == 1)

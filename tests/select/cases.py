@@ -46,6 +46,7 @@ def median_record(name):
         problems={
             "direct": rows(70, 9, 1),
             "network": rows(9, 100, 1),
+            "radix": rows(5, 700, 1),
             "split": rows(2, 40000, 1),
         },
         bad_calls=[*bad_rows(), Bad("not be empty", "[3, 0]", lambda f: f(zeros(3, 0), 1))],

@@ -17,18 +17,21 @@ I8, I16, I32, I64 = torch.int8, torch.int16, torch.int32, torch.int64
 PREFIXES = [
     ("direct", F32, (300, 9, 1), 2, "mixed"),
     ("direct", F64, (2, 16, 33), 4, "mixed"),
-    ("direct", torch.bool, (5, 3, 1), 3, "normal"),
-    ("warp", F32, (67, 64, 1), 8, "mixed"),
+    ("direct", torch.bool, (5, 3, 1), 2, "normal"),
+    ("warp", F32, (67, 64, 1), 4, "mixed"),
     ("warp", F32, (23, 1024, 1), 32, "mixed"),
     ("warp", F32, (23, 333, 1), 1, "mixed"),
     ("warp", BF16, (23, 256, 1), 7, "mixed"),
-    ("warp", I8, (23, 21, 1), 5, "mixed"),
+    ("warp", I8, (23, 21, 1), 2, "mixed"),
     ("warp", F64, (23, 512, 1), 16, "mixed"),
+    ("warp", F32, (21, 4096, 1), 33, "mixed"),
+    ("warp", F16, (21, 1001, 1), 64, "mixed"),
+    ("warp", I64, (21, 1500, 1), 1, "mixed"),
     ("network", F32, (23, 100, 1), 60, "mixed"),
     ("network", F16, (2, 200, 11), 5, "mixed"),
     ("network", I64, (3, 2000, 1), 700, "few distinct"),
     # A row that is loaded whole, one that is filtered, and a strided one.
-    ("sampled", F32, (21, 400, 1), 40, "mixed"),
+    ("sampled", F32, (21, 1100, 1), 100, "mixed"),
     ("sampled", F32, (21, 5001, 1), 50, "mixed"),
     ("sampled", BF16, (21, 4099, 1), 3, "mixed"),
     ("sampled", torch.uint8, (2, 9000, 1), 300, "normal"),
@@ -49,7 +52,10 @@ MEDIANS = [
     ("direct", I16, (2, 4, 33), "normal"),
     ("network", F32, (40, 25, 1), "mixed"),
     ("network", BF16, (1, 100, 21), "mixed"),
-    ("sampled", F32, (21, 1024, 1), "mixed"),
+    ("radix", F32, (21, 1024, 1), "mixed"),
+    ("radix", BF16, (21, 1500, 1), "mixed"),
+    ("radix", I64, (1, 300, 21), "mixed"),
+    ("sampled", F32, (21, 2100, 1), "mixed"),
     ("sampled", F64, (21, 5000, 1), "mixed"),
     ("sampled", F16, (3, 20001, 1), "some specials"),
     ("sampled", F32, (2, 50001, 1), "some specials"),
@@ -81,6 +87,12 @@ def test_median_and_quantile(device, name, dtype, shape, kind):
     check("nanmedian", x, 1)
     check_blend("quantile", x, 0.99, 1)
     check_blend("nanquantile", x, torch.tensor([0.3, 0.0], device=device), 1)
+
+
+@pytest.mark.parametrize("length", [1024, 4096])
+def test_large_keys_that_lie_in_few_lanes(device, length):
+    x = torch.randn(3, length) + 100 * (torch.arange(length) % (length // 8) < 48)
+    check("topk", x.to(device), 32)
 
 
 def test_many_quantiles_of_a_long_row(device):

@@ -104,7 +104,7 @@ __global__ __launch_bounds__(kBlockThreads) void merge_runs(
     }
     __syncthreads();
 
-    const int64_t origin = job.origin(line, piece.segment, piece.start);
+    const int64_t origin = job.line_origin(line) + job.span_offset(piece.segment, piece.start);
     const Bits* const data = static_cast<const Bits*>(spans.data) + spans.origin(line);
 #pragma unroll
     for (int i = 0; i < kItems; ++i) {

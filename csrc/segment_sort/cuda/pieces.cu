@@ -1,5 +1,7 @@
 // Segments that fit a block, and the pieces of longer ones. In each turn a block fills its slots
 // with pieces of one class, and sorts them as msort sorts rows.
+#include <cuda_pipeline_primitives.h>
+
 #include "primitives/cuda/block_sort.cuh"
 #include "segment_sort/plan.h"
 
@@ -17,21 +19,21 @@ struct Block {
 };
 
 // One line of a piece.
-struct Row {
+struct alignas(16) Row {
   int64_t source, target;  // offsets into the data, and into the output or the first run
   uint32_t start, length;
-  bool is_merged;
+  uint32_t first_row;
+  bool is_merged, is_run;  // a run's rows are consecutive, as with sorted ids
 };
 
 constexpr int kMaxRows = Tuning::kMaxPiece >> Tuning::kLogMinPiece;
 
 template <class Bits, bool kFloat>
-__global__ __launch_bounds__(Block<Bits>::kThreads) void sort_classes(
+__global__ __launch_bounds__(Block<Bits>::kThreads, sizeof(Bits) == 8 ? 2 : 5) void sort_classes(
     const __grid_constant__ SegmentSortJob job, const __grid_constant__ PieceBuffers buffers,
     KeyOrder<Bits> order, uint32_t one) {
   await_earlier_kernels();
-  constexpr int kItems = Block<Bits>::kItems, kThreads = Block<Bits>::kThreads;
-  constexpr int kBatch = 16;
+  constexpr int kItems = Block<Bits>::kItems;
   extern __shared__ uint4 shared[];
   const SharedRow<uint32_t, kItems> positions{reinterpret_cast<char*>(shared)};
   const SharedRow<Bits, kItems> values{positions.start + Block<Bits>::kWordBytes};
@@ -61,12 +63,21 @@ __global__ __launch_bounds__(Block<Bits>::kThreads) void sort_classes(
       const Piece piece = index < pieces ? buffers.lists[list][index] : Piece{};
       const bool is_merged = piece.length > Tuning::kMaxPiece;
       const uint32_t start = piece.start + piece.offset;
-      rows[threadIdx.x] = {
-          spans.origin(line),
-          is_merged ? line * spans.length + start : job.origin(line, piece.segment, start), start,
-          min(piece.length - piece.offset, uint32_t{Tuning::kMaxPiece}), is_merged};
+      const uint32_t length = min(piece.length - piece.offset, uint32_t{Tuning::kMaxPiece});
+      const uint32_t first_row = spans.row(start),
+                     last_row = spans.row(start + max(length, 1u) - 1);
+      rows[threadIdx.x] = {spans.origin(line),
+                           is_merged
+                               ? line * spans.length + start
+                               : job.line_origin(line) + job.span_offset(piece.segment, start),
+                           start,
+                           length,
+                           first_row,
+                           is_merged,
+                           last_row >= first_row && last_row - first_row + 1 == length};
     }
-    __syncthreads();
+    const bool are_runs =
+        __syncthreads_and(threadIdx.x >= kMaxRows >> list || rows[threadIdx.x].is_run);
 
     const int row_threads = (1 << log_slots) / kItems;
     const int first_thread = threadIdx.x & -row_threads;
@@ -79,25 +90,54 @@ __global__ __launch_bounds__(Block<Bits>::kThreads) void sort_classes(
         order,
         static_cast<int>(rows[first_thread * kItems >> log_slots].length),
         log_slots};
+    // A warp moves the slots of its own threads, a row at a time. Copies are asynchronous, so all
+    // those of one stage are in flight together.
+    const auto each_row = [&](const auto& body) {
+      constexpr uint32_t kOwn = 32 * kItems;
+      const uint32_t own = threadIdx.x / 32 * kOwn, step = min(slot_mask + 1, kOwn);
 #pragma unroll 1
-    for (uint32_t base = threadIdx.x; base < Tuning::kMaxPiece; base += kBatch * kThreads) {
-      uint32_t from[kBatch];
-      Bits loaded[kBatch];
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        const uint32_t slot = base + i * kThreads;
-        const Row& row = rows[slot >> log_slots];
-        from[i] = (slot & slot_mask) < row.length ? spans.row(row.start + (slot & slot_mask)) : ~0u;
+      for (uint32_t first = own; first < own + kOwn; first += step) {
+        const Row row = rows[first >> log_slots];
+        body(row, [&](uint32_t limit, const auto& visit) {
+          const uint32_t end = min(limit, (first & slot_mask) + step);
+#pragma unroll 4
+          for (uint32_t i = (first & slot_mask) + threadIdx.x % 32; i < end; i += 32)
+            visit(i, (first & ~slot_mask) + i);
+        });
       }
+      __pipeline_commit();
+      __pipeline_wait_prior(0);
+    };
+    const auto fetch_row = [&](uint32_t slot, uint32_t place) {
+      __pipeline_memcpy_async(&positions[slot], spans.low_half(spans.order, place), 4);
+    };
+    const auto fetched_row = [&](uint32_t slot) {
+      return min(positions[slot], uint32_t(spans.length - 1));
+    };
+
+    Bits padding[kItems];
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        const Bits* const data =
-            static_cast<const Bits*>(spans.data) + rows[(base + i * kThreads) >> log_slots].source;
-        loaded[i] = from[i] != ~0u ? data[from[i] * spans.inner] : sort.padding();
-      }
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i) values[base + i * kThreads] = loaded[i];
+    for (int i = 0; i < kItems; ++i) padding[i] = sort.padding();
+    values.store(threadIdx.x, padding);
+    __syncwarp();
+    if (!are_runs) {
+      each_row([&](const Row& row, const auto& each) {
+        if (!row.is_run)
+          each(row.length, [&](uint32_t i, uint32_t slot) { fetch_row(slot, row.start + i); });
+      });
     }
+    each_row([&](const Row& row, const auto& each) {
+      const Bits* const data = static_cast<const Bits*>(spans.data) + row.source;
+      each(row.length, [&](uint32_t i, uint32_t slot) {
+        const Bits* const from =
+            data + (row.is_run ? row.first_row + i : fetched_row(slot)) * spans.inner;
+        if constexpr (sizeof(Bits) < 4) {
+          values[slot] = *from;
+        } else {
+          __pipeline_memcpy_async(&values[slot], from, sizeof(Bits));
+        }
+      });
+    });
     __syncthreads();
     sort.run();
 
@@ -112,35 +152,34 @@ __global__ __launch_bounds__(Block<Bits>::kThreads) void sort_classes(
           [&](uint32_t rank) { return spans.row(rows[own].start + positions[first + rank]); });
       continue;
     }
-    // Pieces are merged only for counts that need most of their ranks anyway.
-    const bool wants_all = picks.count > SelectTuning::max_block_ranks(sizeof(Bits));
-    const int log_ranks =
-        wants_all ? log_slots : min(32 - __clz(uint32_t(picks.count) - 1), log_slots);
-    const uint32_t count = min(picks.count, int64_t{Tuning::kMaxPiece});
-    const uint32_t ranks = (kMaxRows >> list) << log_ranks;
-    constexpr int kStores = 8;
-#pragma unroll 1
-    for (uint32_t base = threadIdx.x; base < ranks; base += kStores * kThreads) {
-      const auto each = [&](const auto& body) {
-#pragma unroll
-        for (int i = 0; i < kStores; ++i) {
-          const uint32_t at = base + i * kThreads, rank = at & ((1 << log_ranks) - 1);
-          if (at >= ranks) break;
-          const Row& row = rows[at >> log_ranks];
-          if (rank < row.length && (row.is_merged || rank < count))
-            body(i, row, rank, (at >> log_ranks << log_slots) + rank);
-        }
-      };
-      uint32_t from[kStores];
-      each([&](int i, const Row& row, uint32_t, uint32_t slot) {
-        from[i] = spans.row(row.start + positions[slot]);
-      });
-      each([&](int i, const Row& row, uint32_t rank, uint32_t slot) {
-        if (!row.is_merged) return job.out.put(row.target, rank, values[slot], from[i]);
-        static_cast<Bits*>(buffers.runs[0].keys)[row.target + rank] = order.encode(values[slot]);
-        buffers.runs[0].rows[row.target + rank] = from[i];
+    const auto wanted = [&](const Row& row) -> uint32_t {
+      return row.is_merged ? row.length : min(int64_t{row.length}, picks.count);
+    };
+    if (!are_runs) {
+      each_row([&](const Row& row, const auto& each) {
+        if (!row.is_run)
+          each(wanted(row),
+               [&](uint32_t, uint32_t slot) { fetch_row(slot, row.start + positions[slot]); });
       });
     }
+    each_row([&](const Row& row, const auto& each) {
+      const auto from = [&](uint32_t slot) {
+        return row.is_run ? row.first_row + positions[slot] : fetched_row(slot);
+      };
+      if (row.is_merged) {
+        Bits* const keys = static_cast<Bits*>(buffers.runs[0].keys) + row.target;
+        uint32_t* const key_rows = buffers.runs[0].rows + row.target;
+        each(row.length, [&](uint32_t rank, uint32_t slot) {
+          keys[rank] = order.encode(values[slot]), key_rows[rank] = from(slot);
+        });
+      } else {
+        Bits* const out = static_cast<Bits*>(job.out.values) + row.target;
+        int64_t* const indices = static_cast<int64_t*>(job.out.indices.data) + row.target;
+        each(wanted(row), [&](uint32_t rank, uint32_t slot) {
+          out[rank * spans.inner] = values[slot], indices[rank * spans.inner] = from(slot);
+        });
+      }
+    });
   }
 }
 

@@ -28,7 +28,8 @@ __global__ __launch_bounds__(kBlockThreads) void list_pieces(
   uint32_t rest_place = is_listed ? atomicAdd(&counts[rest_class], 1u) : 0;
   uint32_t full_place = full ? atomicAdd(&counts[kFull], full) : 0;
   uint32_t merged_place = full ? atomicAdd(&counts[PieceBuffers::kMerged], full + 1) : 0;
-  __syncthreads();
+  if (__syncthreads_or(span.length > 0 && span.length <= Tuning::kMaxShort) && threadIdx.x == 0)
+    atomicOr(&buffers.counters->has_short, 1u);
   if (threadIdx.x < PieceBuffers::kLists && counts[threadIdx.x] > 0)
     counts[threadIdx.x] = atomicAdd(&buffers.counters->pieces[threadIdx.x], counts[threadIdx.x]);
   __syncthreads();
@@ -46,17 +47,19 @@ __global__ __launch_bounds__(kBlockThreads) void list_pieces(
     put(PieceBuffers::kMerged, merged_place + piece, piece);
 }
 
-// A thread looks at one slot of the output, and fills it if its segment is too short to.
+// A thread fills those of a few slots that its segment is too short for.
+constexpr int kPaddedSlots = 16;
+
 template <class Bits>
-__global__ void pad_slots(const __grid_constant__ SegmentSortJob job, int64_t slots) {
+__global__ void pad_slots(const __grid_constant__ SegmentSortJob job, int64_t rows) {
   await_earlier_kernels();
-  if (global_thread() >= slots) return;
   const Picks& picks = job.out.picks;
-  const int64_t step = job.spans.inner == 1 ? global_thread() : global_thread() / job.spans.inner;
-  const int64_t row = step / picks.count;
-  const int64_t length = job.spans.span(row % job.spans.num_segments).length;
-  if (picks.depend_on_nans() ? length == 0 : step - row * picks.count >= length)
-    job.out.put(global_thread(), 0, Bits{0}, -1);
+  const int64_t part = global_thread() / rows, row = global_thread() - part * rows;
+  const int64_t length = job.spans.span(row / job.spans.inner % job.spans.num_segments).length;
+  if (picks.depend_on_nans() && length > 0) return;
+  const int64_t end = min((part + 1) * kPaddedSlots, picks.count);
+  for (int64_t slot = max(part * kPaddedSlots, length); slot < end; ++slot)
+    job.out.put(job.out.origin(row), slot, Bits{0}, -1);
 }
 
 }  // namespace
@@ -64,17 +67,18 @@ __global__ void pad_slots(const __grid_constant__ SegmentSortJob job, int64_t sl
 void segment_sort(const Stream& stream, const SegmentSortJob& job, void* scratch) {
   const Spans& spans = job.spans;
   if (!job.is_whole) {
-    const int64_t slots = spans.rows() * spans.num_segments * job.out.picks.count;
+    const int64_t rows = spans.rows() * spans.num_segments;
     switch_bits(size_of(spans.dtype), [&](auto zero) {
-      launch_threads(stream, pad_slots<decltype(zero)>, slots, job, slots);
+      launch_threads(stream, pad_slots<decltype(zero)>,
+                     rows * ceil_div(job.out.picks.count, kPaddedSlots), job, rows);
     });
   }
-  sort_short_segments(stream, job);
-  if (spans.length <= Tuning::kMaxShort) return;
   Workspace workspace(scratch);
   const PieceBuffers buffers(workspace, job, stream.target);
   clear(stream, buffers.counters, sizeof(*buffers.counters));
   launch_threads(stream, list_pieces, spans.num_segments, spans, buffers, merges(job));
+  sort_short_segments(stream, job, buffers);
+  if (spans.length <= Tuning::kMaxShort) return;
   sort_pieces(stream, job, buffers);
   if (merges(job)) merge_pieces(stream, job, buffers);
   if (selects(job)) select_by_sampling(stream, spans, job.out, job.descending, buffers.selection);

@@ -1,6 +1,7 @@
 // Short segments, and skipped rows. A block takes the segments that start in its tile of the
 // grouped order, and a thread finds a key's rank by counting, so nothing is padded.
 #include "common/launch.cuh"
+#include "common/vector.cuh"
 #include "primitives/words.h"
 #include "segment_sort/plan.h"
 
@@ -10,73 +11,85 @@ namespace {
 using Tuning = SegmentSortTuning;
 constexpr int kItems = Tuning::kShortItems;
 constexpr int kSlots = kBlockThreads * kItems;
+constexpr int kGroup = 4;
 constexpr int kTile = kSlots - Tuning::kMaxShort;
 
 template <class Bits>
-__global__ __launch_bounds__(kBlockThreads) void rank_by_counting(
-    const __grid_constant__ SegmentSortJob job, WordOrder<Bits> order, uint32_t lines) {
+__global__ __launch_bounds__(kBlockThreads, sizeof(Bits) == 8 ? 4 : 5) void rank_by_counting(
+    const __grid_constant__ SegmentSortJob job, WordOrder<Bits> order, uint32_t lines,
+    const PieceBuffers::Counters* counters) {
   await_earlier_kernels();
   using Word = typename WordOrder<Bits>::Word;
-  __shared__ Word words[kSlots];
-  order.position_bits = 32;  // as a constant, it makes a word a pair of registers
+  __shared__ alignas(16) Word words[kSlots];
+  order.position_bits = ceil_log2(kSlots);
   const Spans& spans = job.spans;
   const Picks& picks = job.out.picks;
   // Neighbouring blocks take neighbouring columns, which share sectors.
   const uint32_t line = blockIdx.x % lines, first = blockIdx.x / lines * kTile;
   const uint32_t last = spans.length - 1;
+  if (!counters->has_short && !(job.is_whole && first + kSlots > spans.offsets[spans.num_segments]))
+    return;
   const Bits* const data = static_cast<const Bits*>(spans.data) + spans.origin(line);
   const auto slot_of = [&](int i) -> uint32_t { return threadIdx.x + i * kBlockThreads; };
 
   // Each stage's loads are in flight together. A skipped row counts as a segment of its own.
-  int64_t segments[kItems];
-  uint32_t starts[kItems], lengths[kItems], rows[kItems];
+  uint32_t segments[kItems], starts[kItems], lengths[kItems], rows[kItems];
   Bits values[kItems];
 #pragma unroll
-  for (int i = 0; i < kItems; ++i) segments[i] = spans.ids[min(first + slot_of(i), last)];
+  for (int i = 0; i < kItems; ++i) {
+    segments[i] = spans.id(min(first + slot_of(i), last));
+    rows[i] = spans.row(min(first + slot_of(i), last));
+  }
 #pragma unroll
   for (int i = 0; i < kItems; ++i) {
-    const bool is_skipped = !in_range(segments[i], spans.num_segments);
+    const bool is_skipped = segments[i] >= static_cast<uint32_t>(spans.num_segments);
     const int64_t* const offsets = spans.offsets + (is_skipped ? 0 : segments[i]);
     const uint32_t start = offsets[0], end = offsets[spans.num_segments > 0];
     starts[i] = is_skipped ? slot_of(i) : start - first;
     lengths[i] = is_skipped ? job.is_whole : end - start;
   }
-  bool has_work = false;
 #pragma unroll
   for (int i = 0; i < kItems; ++i) {
     const bool is_own = starts[i] < kTile && lengths[i] <= Tuning::kMaxShort &&
                         slot_of(i) - starts[i] < lengths[i] && first + slot_of(i) <= last;
     if (!is_own) lengths[i] = 0;
-    has_work |= is_own;
+    values[i] = is_own ? data[rows[i] * spans.inner] : Bits{0};
   }
-  if (!__syncthreads_or(has_work)) return;
+  // With its segment's start above each word, the words of other segments are in order already. So
+  // counting may take whole groups, whatever the segment's ends.
+  const auto word = [&](int i, auto key, uint32_t slot) {
+    return Word{lengths[i] ? starts[i] : slot_of(i)} << (8 * sizeof(Bits) + order.position_bits) |
+           order.word(key, slot);
+  };
+  const auto count_below = [&](int i, Word bound) {
+    uint32_t count = starts[i] / kGroup * kGroup;
+#pragma unroll 1
+    for (uint32_t group = count; group < starts[i] + lengths[i]; group += kGroup) {
+      const Vector<Word, kGroup> others = vector_at<kGroup>(words + group);
 #pragma unroll
-  for (int i = 0; i < kItems; ++i) rows[i] = spans.row(min(first + slot_of(i), last));
+      for (int j = 0; j < kGroup; ++j) count += (others[j] - bound) >> (8 * sizeof(Word) - 1);
+    }
+    return count - starts[i];
+  };
 #pragma unroll
-  for (int i = 0; i < kItems; ++i) values[i] = data[rows[i] * spans.inner];
+  for (int i = 0; i < kItems; ++i) words[slot_of(i)] = word(i, order.key(values[i]), slot_of(i));
+  bool has_nan = false;
 #pragma unroll
-  for (int i = 0; i < kItems; ++i) words[slot_of(i)] = order.word(order.key(values[i]), slot_of(i));
-  __syncthreads();
+  for (int i = 0; i < kItems; ++i) has_nan |= order.exact.is_nan(values[i]);
+  has_nan = __syncthreads_or(has_nan);
 
+  const int64_t line_origin = job.line_origin(line);
 #pragma unroll
   for (int i = 0; i < kItems; ++i) {
     if (lengths[i] == 0) continue;
-    const Word own = order.word(order.key(values[i]), slot_of(i));
-    const Word* const others = words + starts[i];
-    uint32_t rank = 0;
-#pragma unroll 4
-    for (uint32_t j = 0; j < lengths[i]; ++j) rank += others[j] < own;
-    const int64_t origin = job.origin(line, segments[i], first + starts[i]);
+    const uint32_t rank = count_below(i, words[slot_of(i)]);
+    const int64_t origin = line_origin + job.span_offset(segments[i], first + starts[i]);
     if (!picks.depend_on_nans()) {
-      if (rank < picks.count) job.out.put(origin, rank, values[i], rows[i]);
+      if (rank < min(picks.count, int64_t{lengths[i]}))
+        job.out.put(origin, rank, values[i], rows[i]);
       continue;
     }
-    uint32_t numbers = lengths[i];
-    if (order.exact.floating) {
-#pragma unroll 4
-      for (uint32_t j = 0; j < lengths[i]; ++j)
-        numbers -= others[j] >= order.word(order.kLastKey, 0);
-    }
+    const uint32_t numbers = has_nan ? count_below(i, word(i, order.kLastKey, 0)) : lengths[i];
 #pragma unroll 1
     for (int slot = 0; slot < picks.count; ++slot) {
       const Pick pick = picks.at(slot, lengths[i], numbers);
@@ -89,13 +102,14 @@ __global__ __launch_bounds__(kBlockThreads) void rank_by_counting(
 
 }  // namespace
 
-void sort_short_segments(const Stream& stream, const SegmentSortJob& job) {
+void sort_short_segments(const Stream& stream, const SegmentSortJob& job,
+                         const PieceBuffers& buffers) {
   const Spans& spans = job.spans;
   switch_bits(size_of(spans.dtype), [&](auto zero) {
     using Bits = decltype(zero);
     launch(stream, rank_by_counting<Bits>, spans.rows() * ceil_div(spans.length, kTile),
            kBlockThreads, 0, job, WordOrder<Bits>(spans.dtype, job.descending, spans.length),
-           static_cast<uint32_t>(spans.rows()));
+           static_cast<uint32_t>(spans.rows()), buffers.counters);
   });
 }
 

@@ -2,7 +2,7 @@
 // All its threads must call each function together.
 #pragma once
 
-#include "primitives/cuda/scan.cuh"
+#include "select/cuda/bins.cuh"
 #include "select/cuda/source.cuh"
 #include "select/plan.h"
 
@@ -16,16 +16,17 @@ struct Ranks {
 template <class Bits>
 class BlockSelect {
   using Tuning = SelectTuning;
-  static constexpr int kBins = 1 << Tuning::kLogBins;
+  static constexpr int kBatch = 4;  // words that a thread reads from the buffer at once
 
  public:
   using Word = typename WordOrder<Bits>::Word;
 
   // The start of shared memory. The buffer follows it.
   struct alignas(16) Header {
-    uint32_t bins[kBins];
+    Bins bins;
+    Bins::Found bin;
     Tally tally;
-    uint32_t count, bin, bin_below, bin_count;
+    uint32_t count;
   };
 
   static size_t shared_bytes(int64_t capacity) { return sizeof(Header) + capacity * sizeof(Word); }
@@ -35,7 +36,7 @@ class BlockSelect {
         words_(reinterpret_cast<Word*>(&header_ + 1)),
         capacity_(capacity),
         last_word_(last_word) {
-    for (uint32_t bin = threadIdx.x; bin < kBins; bin += blockDim.x) header_.bins[bin] = 0;
+    if (threadIdx.x < 32) header_.bins.clear();
   }
 
   // Of the last pass: how many words it wanted to keep, and what else it saw.
@@ -51,7 +52,7 @@ class BlockSelect {
   // Fills the buffer with the whole span, or with `size` words from all over it: `clump` neighbours
   // from a scrambled place in each of its equal parts.
   __device__ __forceinline__ void load(const Source<Bits>& source, uint32_t size, uint32_t clump) {
-    constexpr int kBatch = 8;
+    constexpr int kLoads = 8;
     const bool is_whole = size == source.length;
     const int log_clump = 31 - __clz(clump);
     const uint64_t part = (uint64_t{source.length >> log_clump} << 16) / max(size >> log_clump, 1u);
@@ -67,19 +68,19 @@ class BlockSelect {
     begin_pass();
     Tally own;
 #pragma unroll 1
-    for (uint32_t base = threadIdx.x; base < size; base += kBatch * blockDim.x) {
-      uint32_t indices[kBatch];
+    for (uint32_t base = threadIdx.x; base < size; base += kLoads * blockDim.x) {
+      uint32_t indices[kLoads];
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) indices[i] = min(base + i * blockDim.x, size - 1);
+      for (int i = 0; i < kLoads; ++i) indices[i] = min(base + i * blockDim.x, size - 1);
       if (!is_whole) {
 #pragma unroll
-        for (int i = 0; i < kBatch; ++i) indices[i] = index(indices[i]);
+        for (int i = 0; i < kLoads; ++i) indices[i] = index(indices[i]);
       }
-      Word read[kBatch];
+      Word read[kLoads];
       source.read(indices, read);
       Word* const first = words_ + base;
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
+      for (int i = 0; i < kLoads; ++i) {
         if (base + i * blockDim.x < size) first[i * blockDim.x] = read[i];
         has_nan |= read[i] >= least_nan;
       }
@@ -166,48 +167,33 @@ class BlockSelect {
     // Only a sample can hold a word twice, and so run out of digits.
     while (found.count > slack && shift > 0) {
       shift = max(shift - Tuning::kLogBins, 0);
-#pragma unroll 4
-      for (uint32_t i = threadIdx.x; i < size; i += blockDim.x) {
-        const Word offset = word_at[i] ^ found.low;
-        if (offset <= found.width) atomicAdd(&header_.bins[uint32_t(offset >> shift)], 1u);
+#pragma unroll 1
+      for (uint32_t base = threadIdx.x; base < size; base += kBatch * blockDim.x) {
+        Word offsets[kBatch];
+#pragma unroll
+        for (int i = 0; i < kBatch; ++i)
+          offsets[i] = word_at[min(base + i * blockDim.x, size - 1)] ^ found.low;
+#pragma unroll
+        for (int i = 0; i < kBatch; ++i) {
+          const bool is_in = base + i * blockDim.x < size && offsets[i] <= found.width;
+          header_.bins.add(is_in ? uint32_t(offsets[i] >> shift) : Bins::kCount);
+        }
       }
       __syncthreads();
-      if (threadIdx.x < 32) find_bin(rank - found.below);
+      if (threadIdx.x < 32) {
+        const Bins::Found bin = header_.bins.find(rank - found.below);
+        if (threadIdx.x == 0) header_.bin = bin;
+      }
       __syncthreads();
-      found = {found.low | Word{header_.bin} << shift, (Word{1} << shift) - 1,
-               found.below + header_.bin_below, header_.bin_count};
+      const Bins::Found bin = header_.bin;
+      found = {found.low | Word{bin.digit} << shift, (Word{1} << shift) - 1,
+               found.below + bin.below, bin.count};
     }
     return found;
   }
 
-  // One warp finds the bin that holds a rank, and empties all bins.
-  __device__ __forceinline__ void find_bin(uint32_t rank) {
-    constexpr int kOwn = kBins / 32;
-    uint32_t counts[kOwn], sum = 0;
-#pragma unroll
-    for (int i = 0; i < kOwn; i += 4) {
-      auto& four = vector_at<4>(header_.bins + threadIdx.x * kOwn + i);
-      const Vector<uint32_t, 4> held = four;
-      four = Vector<uint32_t, 4>::of([](int) { return 0; });
-#pragma unroll
-      for (int j = 0; j < 4; ++j) sum += counts[i + j] = held[j];
-    }
-    uint32_t below = warp_inclusive_sum(sum) - sum;
-    if (rank - below >= sum) return;
-#pragma unroll
-    for (int i = 0; i < kOwn; ++i) {
-      if (rank - below < counts[i]) {
-        header_.bin = threadIdx.x * kOwn + i;
-        header_.bin_below = below;
-        header_.bin_count = counts[i];
-      }
-      below += counts[i];
-    }
-  }
-
   // In place: a round writes only over words that have been read.
   __device__ __forceinline__ void keep_only(Bracket<Word> bracket) {
-    constexpr int kBatch = 4;
     Tally own;
     const uint32_t below = tally.below;
     begin_pass();
@@ -249,19 +235,41 @@ class BlockSelect {
     __syncthreads();
   }
 
-  // A bitonic sort whose comparators all point one way, so that it needs no padding.
+  // A bitonic sort whose comparators all point one way, so that it needs no padding. In a pass, a
+  // thread takes eight words, `step` apart, through three stages. Between the first pass and the
+  // last, each eight neighbours are permuted, which spreads them over the banks.
   __device__ __forceinline__ void sort_by_network() {
+    const auto spread = [](uint32_t i) { return i ^ (i >> 4 & 7); };
 #pragma unroll 1
-    for (uint32_t run = 1; run < count; run *= 2) {
+    for (uint32_t run = 4; run < count; run *= 2) {
 #pragma unroll 1
-      for (uint32_t stride = run; stride > 0; stride /= 2) {
-        const uint32_t distance = stride == run ? 2 * run - 1 : stride;
-        for (uint32_t pair = threadIdx.x;; pair += blockDim.x) {
-          const uint32_t low = 2 * pair - (pair & (stride - 1)), high = low ^ distance;
-          if (low >= count) break;
-          if (high >= count) continue;
-          const Word a = words_[low], b = words_[high];
-          if (b < a) words_[low] = b, words_[high] = a;
+      for (uint32_t stride = run; stride > 0; stride /= 8) {
+        const uint32_t step = max(stride / 4, 1u), mirror = stride == run ? step - 1 : 0;
+        const bool is_last = stride < 8 && 2 * run >= count;
+#pragma unroll 1
+        for (uint32_t group = threadIdx.x;; group += blockDim.x) {
+          const uint32_t first = 8 * group - 7 * (group & (step - 1));
+          if (first >= count) break;
+          const auto place = [&](int i) { return (first + i * step) ^ (i < 4 ? 0 : mirror); };
+          Word held[8];
+#pragma unroll
+          for (int i = 0; i < 8; ++i)
+            held[i] = place(i) < count ? words_[run == 4 ? place(i) : spread(place(i))] : ~Word{0};
+          const auto stage = [&](int distance) {
+#pragma unroll
+            for (int i = 0; i < 8; ++i) {
+              const Word a = held[i], b = held[i ^ distance];
+              if (i < (i ^ distance) && b < a) held[i] = b, held[i ^ distance] = a;
+            }
+          };
+          if (run == 4) stage(1), stage(3), stage(1);
+          // A stage that is not due finds its pairs in order.
+          stride == run ? stage(7) : stage(4);
+          stage(2), stage(1);
+#pragma unroll
+          for (int i = 0; i < 8; ++i) {
+            if (place(i) < count) words_[is_last ? place(i) : spread(place(i))] = held[i];
+          }
         }
         __syncthreads();
       }

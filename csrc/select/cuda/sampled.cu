@@ -61,6 +61,7 @@ struct Task {
   }
   __device__ __forceinline__ Source<Bits> list(uint32_t count) const {
     const int64_t start = list_start(p.level - 1);
+    count = min(count, list_room(p.level - 1));
     return {p.spans, static_cast<const Bits*>(p.from.keys) + start,
             count,   p.list_order,
             false,   false,
@@ -101,8 +102,10 @@ struct Task {
 
 // A block finishes its span, or else leaves a bracket for the next level's filter.
 template <class Bits>
-__global__ __launch_bounds__(Tuning::kMaxBlockThreads) void select_in_blocks(
-    const __grid_constant__ Params<Bits> p) {
+__global__ __launch_bounds__(
+    Tuning::kMaxBlockThreads,
+    Tuning::kResidentThreads /
+        Tuning::kMaxBlockThreads) void select_in_blocks(const __grid_constant__ Params<Bits> p) {
   await_earlier_kernels();
   using Word = typename WordOrder<Bits>::Word;
   extern __shared__ uint4 shared[];
@@ -154,7 +157,7 @@ __global__ __launch_bounds__(Tuning::kMaxBlockThreads) void select_in_blocks(
       const float scale = knows_nans ? float(size) / source.length : 1;
       const Ranks ranks = knows_nans ? ranks_in_source() : task.ranks(size, block.tally.nans);
       bracket = block.guess(ranks.first * scale, ranks.last * scale,
-                            splits ? Tuning::kSplitDeviations : Tuning::kBlockDeviations);
+                            splits ? Tuning::kSplitDeviations : p.shape.deviations);
     }
     if (splits) {
       if (threadIdx.x > 0) return;

@@ -55,6 +55,8 @@ void select(const Stream& stream, Variant variant, const SelectProblem& p, const
                 static_cast<Bits*>(buffers.transposed), p.outer, p.length, p.inner);
     }
     const Spans spans = spans_of({p.rows(), p.length, 1, p.dtype}, input);
+    if (variant == Variant::kRadix)
+      return select_by_digits(stream, p, {input, out, args.descending});
     if (variant == Variant::kSampled)
       return select_by_sampling(stream, spans, out, args.descending, buffers.scratch);
     if (variant == Variant::kCompacted) {

@@ -107,8 +107,9 @@ struct Source {
       examine(at(i), i);
     }
 
+    // Both loops take whole warps: a lane that ran ahead would load its next batch alone.
 #pragma unroll 1
-    for (uint32_t vector = threadIdx.x; vector < vectors; vector += kVectors * blockDim.x) {
+    for (uint32_t vector = threadIdx.x; (vector & ~31) < vectors; vector += kVectors * blockDim.x) {
       const auto index = [&](uint32_t item) {
         return first + (vector + item / kWidth * blockDim.x) * kWidth + item % kWidth;
       };
@@ -128,9 +129,10 @@ struct Source {
       const Outside outside = dismiss(batch, low, high);
       tally.below += __popc(outside.below & present);
 #pragma unroll 1
-      for (uint32_t hits = present & ~outside.below & ~outside.above; hits; hits &= hits - 1) {
+      for (uint32_t hits = present & ~outside.below & ~outside.above; __any_sync(kWholeWarp, hits);
+           hits &= hits - 1) {
         const uint32_t item = __ffs(hits) - 1;
-        examine(batch.select(item), index(item));
+        if (hits) examine(batch.select(item), index(item));
       }
     }
     return tally;

@@ -17,6 +17,7 @@ struct Params {
   bool vectors;  // rows are contiguous, and every array has whole aligned vectors in them
   uint32_t one;
   Picked picked;  // in place of the outputs in `args`, if it has any
+  Divisor row_slots;
 };
 
 // How the block's slots map to global memory. In kPacked, the slots are the elements.
@@ -110,6 +111,20 @@ __device__ __forceinline__ void with_transfer(const Params<Bits>& p, const Body&
 template <class Bits, int kItems>
 __device__ __forceinline__ void store_picks(const Params<Bits>& p, char* values, char* positions) {
   const uint32_t count = p.picked.picks.count;
+  if (p.inner == 1 && !p.picked.picks.depend_on_nans()) {
+    const int64_t first_row = int64_t{blockIdx.x} << p.log_rows;
+    const uint32_t slots = min(p.rows - first_row, int64_t{1} << p.log_rows) * count;
+    Bits* const out = static_cast<Bits*>(p.picked.values) + first_row * count;
+    return with_type(p.picked.indices.from(first_row * count), [&](auto* indices) {
+#pragma unroll 4
+      for (uint32_t i = threadIdx.x; i < slots; i += blockDim.x) {
+        const uint32_t own_row = p.row_slots.divide(i),
+                       rank = i - own_row * count + p.picked.picks.first;
+        out[i] = SharedRow<Bits, kItems>{values + own_row * p.value_pitch}[rank];
+        indices[i] = SharedRow<uint32_t, kItems>{positions + own_row * p.word_pitch}[rank];
+      }
+    });
+  }
   const int log_count = 32 - __clz(count - 1);
 #pragma unroll 1
   for (uint32_t i = threadIdx.x; i < 1u << (log_count + p.log_rows); i += blockDim.x) {
@@ -176,7 +191,8 @@ void launch_network(const Stream& stream, const SortProblem& problem, const Sort
                               problem.length % width == 0 && is_aligned(args.input, 16) &&
                                   is_aligned(args.values, 16) && is_aligned(args.indices.data, 16),
                               1,
-                              picked};
+                              picked,
+                              Divisor(std::max<int64_t>(picked.picks.count, 1))};
     const auto kernel = is_float(problem.dtype) ? kernel_for<Bits, (sizeof(Bits) > 1)>(shape.items)
                                                 : kernel_for<Bits, false>(shape.items);
     launch(stream, kernel, ceil_div(problem.rows(), int64_t{1} << shape.log_rows), shape.threads,
