@@ -20,9 +20,7 @@ from .harness.race import Entry, Peer, Race, Target, faster
 from .harness.tables import Table
 
 CHECKED_ELEMENTS = 2**24  # of the messages, which may not all fit in memory
-MOST_COMPILED_EDGES = (
-    10**7
-)  # past this the compiled peers are far behind cuSPARSE, and slow to time
+MOST_COMPILED_EDGES = 10**7  # in a sum; a compiled one may store every message
 
 
 @lru_cache(maxsize=1)
@@ -134,16 +132,11 @@ class GraphProblem:
         chosen[targets.bincount().argmax()] = True
         return chosen, chosen[targets].nonzero().flatten()
 
-    def _plain(self, function: Callable[..., Tensor], *args: Tensor) -> Peer:
-        return Peer("compiled", partial(peers.call_compiled, function, *args), compiled=True)
-
     def _peers(
-        self, sparse: Peer | None, function: Callable[..., Tensor], *args: Tensor
+        self, sparse: Peer | None, plain: Callable[..., Tensor], *args: Tensor
     ) -> list[Peer]:
-        first = sparse or Peer("eager", partial(function, *args))
-        return (
-            [first] if self.edges > MOST_COMPILED_EDGES else [first, self._plain(function, *args)]
-        )
+        compiled = Peer("compiled", partial(peers.call_compiled, plain, *args), compiled=True)
+        return [sparse or Peer("eager", partial(plain, *args)), compiled]
 
     def _has_csr(self, *dtypes: torch.dtype) -> bool:
         return len(self.row) == 1 and (
@@ -166,6 +159,8 @@ class GraphProblem:
         if self._has_csr(bfloat16) and not self.weight_dims:
             sparse = Peer("CSR", partial(torch.matmul, csr(self.edge_index, weight, self.nodes), x))
         rivals = self._peers(sparse, plain_sum, x, sources, targets, weight)
+        if self.edges > MOST_COMPILED_EDGES:
+            rivals = rivals[:1]
         moved = 2 * x.nbytes + weight.nbytes + 4 * self.edges
         return Race(str(self), partial(bt.aggregate, x, self.graph, weight), check, rivals, moved)
 
