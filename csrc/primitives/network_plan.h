@@ -9,10 +9,16 @@ struct NetworkTuning {
   static constexpr int kRepairPatience = 4;
 };
 
-// In shared memory a thread's items are followed by 16 spare bytes, which spreads threads over
+// The widest access that moves a thread's items whole.
+constexpr int chunk_vector_bytes(int items, int element_size) {
+  return items * element_size % 16 == 0 ? 16 : 8;
+}
+
+// In shared memory each thread's chunk is an odd number of vectors, which spreads threads over
 // banks.
 constexpr int padded_chunk_bytes(int items, int element_size) {
-  return items * element_size + (items * element_size > 16 ? 16 : 0);
+  const int vector = chunk_vector_bytes(items, element_size);
+  return (items * element_size / vector | 1) * vector;
 }
 
 }  // namespace baracuda

@@ -119,6 +119,15 @@ struct CompactBuffers {
   uint32_t *marks, *counts;
 };
 
+// Whether a long sort writes the wanted ranks itself. The radix sort of 64-bit keys repairs its
+// result in place, and so needs all of it.
+inline bool sorts_into_prefix(Variant variant, const SelectProblem& p, const Target& target) {
+  if (variant != Variant::kSorted || p.picks.kind != Picks::Kind::kRanks || p.picks.first > 0)
+    return false;
+  const Variant sort = fastest_sort(p, target);
+  return sort == Variant::kMerge || (sort == Variant::kRadix && size_of(p.dtype) < 8);
+}
+
 struct SelectBuffers {
   SelectBuffers(Workspace& workspace, Variant variant, const SelectProblem& p,
                 const Target& target) {
@@ -130,7 +139,8 @@ struct SelectBuffers {
                     workspace.take(p.rows() * count * size),
                     {workspace.take(p.rows() * count * (wide ? 8 : 4)), wide}};
     };
-    transposed = workspace.take(p.inner > 1 ? p.elements() * size : 0);
+    const bool is_one_sort = sorts_into_prefix(variant, p, target);
+    transposed = workspace.take(p.inner > 1 && !is_one_sort ? p.elements() * size : 0);
     size_t bytes = variant == Variant::kSampled ? sampled_bytes(spans, p.picks, target) : 0;
     if (variant == Variant::kCompacted) {
       last = take_rows(1, true);
@@ -140,6 +150,7 @@ struct SelectBuffers {
     }
     if (variant == Variant::kSorted || (variant == Variant::kCompacted && p.sorted)) {
       to_sort = {p.rows(), variant == Variant::kSorted ? p.length : p.picks.count, 1, p.dtype};
+      if (is_one_sort) to_sort = p;
       sorted = take_rows(to_sort.length, has_wide_positions(to_sort));
       bytes = std::max(bytes, sort_bytes(fastest_sort(to_sort, target), to_sort, target));
     }

@@ -9,11 +9,24 @@ namespace baracuda {
 
 using SortProblem = Lines;
 
+// Arrays that hold the first `length` ranks of each row.
+struct SortedPrefix {
+  void* values = nullptr;
+  MutableIndices indices;
+  int64_t length = 0;
+};
+
 struct SortArgs {
   const void* input;
   void* values;
   MutableIndices indices;
   bool descending;
+  // For a GPU's long sorts. If given, it takes the result, and the outputs above are only scratch.
+  SortedPrefix prefix = {};
+
+  SortedPrefix result(int64_t length) const {
+    return prefix.values ? prefix : SortedPrefix{values, indices, length};
+  }
 };
 
 namespace cpu {

@@ -8,7 +8,7 @@
 
 namespace baracuda {
 
-// A block sorts 2^log_rows rows, each padded to 2^log_slots slots.
+// A block sorts 2^log_rows rows, each padded to `slots` slots, whose numbers take log_slots bits.
 struct NetworkShape {
   NetworkShape(const SortProblem& p, const Target& target) {
     using Tuning = SortTuning;
@@ -17,6 +17,9 @@ struct NetworkShape {
     items = is_short ? Tuning::kShortItems : Tuning::long_items(element_size);
     log_slots = ceil_log2(std::max<int64_t>(p.length, items));
     const int64_t row_threads = (int64_t{1} << log_slots) / items;
+    if (!is_short)
+      items = round_up(ceil_div(p.length, row_threads), Tuning::item_step(element_size));
+    slots = items * row_threads;
     // 16 more bytes a row spread the rows of a strided tile over banks.
     const int row_padding = strided && row_threads > 1 ? 16 : 0;
     value_pitch = row_threads * padded_chunk_bytes(items, element_size) + row_padding;
@@ -34,7 +37,7 @@ struct NetworkShape {
   }
 
   int items, log_slots, log_rows;
-  int64_t threads, value_pitch, word_pitch, shared_bytes;
+  int64_t slots, threads, value_pitch, word_pitch, shared_bytes;
   bool fits;
 };
 
@@ -137,8 +140,7 @@ inline Variant fastest_sort(const SortProblem& p, const Target& target) {
   using Tuning = SortTuning;
   const bool many = p.elements() >= Tuning::kMinElementsToMerge;
   if (const NetworkShape network(p, target); network.fits) {
-    const bool padded =
-        p.length < Tuning::least_network_fill(network.threads) * (1 << network.log_slots);
+    const bool padded = p.length < Tuning::least_network_fill(network.threads) * network.slots;
     return padded && many && p.inner == 1 && p.length > Tuning::kMaxRowWithoutWorkspace &&
                    can_merge(p)
                ? Variant::kMerge

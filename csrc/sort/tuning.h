@@ -14,6 +14,10 @@ struct SortTuning {
   static constexpr int kMinThreadsShortOrStrided = 128;
   static constexpr int kStridedRows = 8;  // neighbouring columns a block takes, to fill sectors
   static constexpr int long_items(int element_size) { return element_size == 8 ? 16 : 32; }
+  // Between two powers of two, threads take fewer keys, in steps of this many, to save padding.
+  static constexpr int item_step(int element_size) {
+    return element_size == 2 || element_size == 4 ? 4 : long_items(element_size);
+  }
 
   static constexpr int kRadixDigitBits = 8;
   // 64-bit keys are sorted by a prefix, once the passes saved outweigh the launches added.

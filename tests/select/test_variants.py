@@ -44,6 +44,11 @@ PREFIXES = [
     ("compacted", F32, (2, 40001, 1), 5000, "some specials"),
     ("compacted", I8, (1, 20000, 2), 3000, "normal"),
     ("sorted", F32, (1, 20000, 2), 15000, "some specials"),
+    ("sorted", F32, (3, 20001, 1), 10007, "some specials"),
+    ("sorted", F64, (2, 270003, 1), 200001, "some specials"),
+    ("sorted", BF16, (3, 20001, 1), 19000, "some specials"),
+    ("sorted", I32, (2, 20001, 1), 10001, "sorted"),
+    ("sorted", I64, (2, 20001, 1), 15000, "normal"),
     ("sorted", F32, (3, 100, 1), 100, "normal"),
 ]
 

@@ -76,6 +76,16 @@ def test_every_length(device, dtype):
                 check_sort(x, -1, *next(settings), note=kind)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int32, torch.bfloat16], ids=str)
+def test_lengths_between_powers_of_two(device, dtype):
+    settings = options()
+    for eighths, log_unit, extra in itertools.product((5, 6, 7), range(5, 12), (0, 1)):
+        length = (eighths << log_unit) + extra
+        x = make_keys("some specials", 10, length, dtype, device)
+        check_sort(x, -1, *next(settings), note="some specials")
+        check_sort(along_middle(x, 5), 1, *next(settings))
+
+
 def test_every_short_length(device):
     settings = options()
     for length, dtype in itertools.product(range(1, 140), ONE_OF_EACH_SIZE):

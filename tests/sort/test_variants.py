@@ -33,6 +33,15 @@ F16, BF16, F32, F64 = torch.float16, torch.bfloat16, torch.float32, torch.float6
         (F64, 33, 3, "specials"),
         (F64, 21, 512, "mixed"),
         (torch.int64, 21, 60, "mixed"),
+        # Threads that take 20, 24 and 28 keys.
+        (F32, 131, 17, "mixed"),
+        (F32, 23, 80, "mixed"),
+        (torch.int32, 21, 161, "mixed"),
+        (F32, 3, 1700, "close with outliers"),
+        (F32, 2, 4097, "clusters"),
+        (BF16, 23, 36, "mixed"),
+        (torch.int16, 21, 192, "mixed"),
+        (F16, 2, 3583, "some specials"),
         # Keys whose prefixes tie: a few are repaired, and many take the exact fallback.
         (F32, 4, 1024, "clusters"),
         (F32, 2, 1024, "close with outliers"),

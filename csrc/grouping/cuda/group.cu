@@ -30,6 +30,7 @@ struct IdIo {
   __device__ void check(Key key) const { ids.resolve(key, segments); }
   __device__ Key unchanged(int64_t id) const { return key(id); }
   __device__ Key value(Key key, int64_t) const { return key; }
+  __device__ radix::RowResult<Key> result(int64_t) const { return {values, indices}; }
 };
 
 constexpr int kRankThreads = 1024;

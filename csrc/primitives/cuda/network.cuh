@@ -1,5 +1,5 @@
 // A sorting network on 32-bit words. A row of 2^k threads holds kItems words each in registers, and
-// ends with thread t holding ranks t * kItems and up.
+// ends with thread t holding ranks t * kItems and up. kItems is any even number.
 #pragma once
 
 #include "common/launch.cuh"
@@ -12,7 +12,7 @@ namespace baracuda::gpu {
 template <class T, int kItems>
 struct SharedRow {
   static constexpr int kChunkBytes = padded_chunk_bytes(kItems, sizeof(T));
-  static constexpr int kWidth = kVectorWidth<T> < kItems ? kVectorWidth<T> : kItems;
+  static constexpr int kWidth = chunk_vector_bytes(kItems, sizeof(T)) / sizeof(T);
 
   char* start;
 
@@ -51,7 +51,7 @@ struct Network {
   uint32_t one;  // 1, hidden from the compiler; see order()
 
   __device__ __forceinline__ void sort(Words& words) const {
-    sort_own(words);
+    sort_runs<kItems>(words);
 #pragma unroll 1
     for (int span = 2; span <= row_threads; span *= 2) {
       int stride = span / 4;
@@ -69,8 +69,6 @@ struct Network {
   }
 
  private:
-  static constexpr int kLogItems = ceil_log2(kItems);
-
   // min and max share a pipe that bounds the whole sort. Every other comparator therefore finds the
   // larger word as a + b - smaller, with two multiply-adds on the pipe that would otherwise idle.
   __device__ __forceinline__ void order(uint32_t& a, uint32_t& b, int turn) const {
@@ -79,34 +77,40 @@ struct Network {
     a = smaller;
   }
 
-  // Batcher's odd-even merge sort, which has a fifth fewer comparators than a bitonic sort.
-  __device__ __forceinline__ void sort_own(Words& words) const {
+  // Sorts each kRun of the thread's words by Batcher's odd-even merge sort, which has a fifth fewer
+  // comparators than a bitonic sort. Those that reach past the run's end are left out.
+  template <int kRun>
+  __device__ __forceinline__ void sort_runs(Words& words) const {
+    constexpr int kLevels = ceil_log2(kRun);
     int turn = 0;
 #pragma unroll
-    for (int level = 0; level < kLogItems; ++level) {
+    for (int level = 0; level < kLevels; ++level) {
 #pragma unroll
-      for (int step = kLogItems - 1; step >= 0; --step) {
+      for (int step = kLevels - 1; step >= 0; --step) {
 #pragma unroll
-        for (int a = 0; a < kItems; ++a) {
-          const int b = a + (1 << step);
-          if (step <= level && a >> (level + 1) == b >> (level + 1) &&
+        for (int i = 0; i < kItems; ++i) {
+          const int a = i % kRun, b = a + (1 << step);
+          if (step <= level && b < kRun && a >> (level + 1) == b >> (level + 1) &&
               (a >> step & 1) == (step != level)) {
-            order(words[a], words[b], turn++);
+            order(words[i], words[i + (1 << step)], turn++);
           }
         }
       }
     }
   }
 
+  // Halves the thread's bitonic words into bitonic runs until those are of odd length.
   __device__ __forceinline__ void merge_own(Words& words) const {
+    constexpr int kOdd = kItems / (kItems & -kItems);
     int turn = 0;
 #pragma unroll
-    for (int step = kLogItems - 1; step >= 0; --step) {
+    for (int step = ceil_log2(kItems / kOdd) - 1; step >= 0; --step) {
 #pragma unroll
       for (int a = 0; a < kItems; ++a) {
-        if (!(a >> step & 1)) order(words[a], words[a + (1 << step)], turn++);
+        if (!(a / kOdd >> step & 1)) order(words[a], words[a + (kOdd << step)], turn++);
       }
     }
+    if constexpr (kOdd > 1) sort_runs<kOdd>(words);
   }
 
   // One bitonic stage against thread ^ `distance`. The first stage of a merge mirrors the partner's

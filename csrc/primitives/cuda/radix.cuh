@@ -11,7 +11,8 @@
 //   check(key)                       optional; sees the greatest of each thread's keys
 //   value(key, at)                   the output for a key that came from element `at`
 //   unchanged(element)               the same, from the element itself
-//   values, indices                  the outputs, which are also scratch until the last pass
+//   values, indices                  whole rows, which are scratch until the last pass
+//   result(row)                      that pass's RowResult, as a rule in those same arrays
 #pragma once
 
 #include "common/launch.cuh"
@@ -30,6 +31,13 @@ template <class Io, class = void>
 constexpr bool kChecksKeys = false;
 template <class Io>
 constexpr bool kChecksKeys<Io, std::void_t<decltype(&Io::check)>> = true;
+
+template <class Key>
+struct RowResult {
+  Key* values;
+  MutableIndices indices;
+  uint64_t length = UINT64_MAX;  // ranks past it are dropped
+};
 
 struct Params {
   RadixBuffers buffers;
@@ -191,7 +199,7 @@ struct Tile {
 template <class Io, class Index, class Value>
 __device__ __forceinline__ void write_tile(const Tile<Io>& tile, const Params& p, int pass,
                                            int count, typename Io::Key* values, Index* indices,
-                                           const Value& value_of) {
+                                           uint64_t length, const Value& value_of) {
   constexpr int kBatch = Tile<Io>::kItems % 5 == 0 ? 5 : 4;
 #pragma unroll 1
   for (int base = threadIdx.x; base < count; base += kBatch * kThreads) {
@@ -206,7 +214,7 @@ __device__ __forceinline__ void write_tile(const Tile<Io>& tile, const Params& p
     }
 #pragma unroll
     for (int k = 0; k < kBatch; ++k) {
-      if (base + k * kThreads >= count) continue;
+      if (base + k * kThreads >= count || ranks[k] >= length) continue;
       indices[ranks[k]] = positions[k];
       values[ranks[k]] = keys[k];
     }
@@ -214,8 +222,8 @@ __device__ __forceinline__ void write_tile(const Tile<Io>& tile, const Params& p
 }
 
 template <class Io>
-__device__ __forceinline__ void copy_in_order(const Io& io, int64_t start, int64_t offset,
-                                              int count) {
+__device__ __forceinline__ void copy_in_order(const Io& io, uint32_t row, int64_t start,
+                                              int64_t offset, int count) {
   constexpr int kItems = Tile<Io>::kItems;
   typename Io::Key values[kItems];
   io.with_input([&](const auto* input) {
@@ -224,13 +232,14 @@ __device__ __forceinline__ void copy_in_order(const Io& io, int64_t start, int64
       values[k] = io.unchanged(input[start + offset + min(threadIdx.x + k * kThreads, count - 1)]);
     }
   });
+  const auto out = io.result(row);
+  const auto is_kept = [&](int i) { return i < count && uint64_t(offset + i) < out.length; };
 #pragma unroll
   for (int k = 0; k < kItems; ++k) {
     const int i = threadIdx.x + k * kThreads;
-    if (i < count) io.values[start + offset + i] = values[k];
+    if (is_kept(i)) out.values[offset + i] = values[k];
   }
-  for (int i = threadIdx.x; i < count; i += kThreads)
-    io.indices.set(start + offset + i, offset + i);
+  for (int i = threadIdx.x; is_kept(i); i += kThreads) out.indices.set(offset + i, offset + i);
 }
 
 // A block owns a tile, a warp a stretch of it, and a thread every 32nd key of that and one bin.
@@ -251,7 +260,7 @@ __global__ __launch_bounds__(kThreads, 2) void scatter_digit(const __grid_consta
 
   const RowSummary summary = p.buffers.summaries[row];
   if (!summary.unsorted) {
-    if (pass == 0) copy_in_order(io, start, offset, count);
+    if (pass == 0) copy_in_order(io, row, start, offset, count);
     return;
   }
   if (p.digit(summary.varying_bits, pass) == 0) return;
@@ -366,11 +375,12 @@ __global__ __launch_bounds__(kThreads, 2) void scatter_digit(const __grid_consta
 
   if (passes_left > 0) {
     write_tile(tile, p, pass, count, key_buffer(passes_left - 1), position_buffer(passes_left - 1),
-               [](Key key, Position) { return key; });
+               UINT64_MAX, [](Key key, Position) { return key; });
     return;
   }
-  with_type(io.indices, [&](auto* indices) {
-    write_tile(tile, p, pass, count, io.values + start, indices + start,
+  const auto out = io.result(row);
+  with_type(out.indices, [&](auto* indices) {
+    write_tile(tile, p, pass, count, out.values, indices, out.length,
                [&](Key key, Position position) { return io.value(key, start + position); });
   });
 }

@@ -47,12 +47,21 @@ void select(const Stream& stream, Variant variant, const SelectProblem& p, const
 
   Workspace workspace(scratch);
   const SelectBuffers buffers(workspace, variant, p, stream.target);
+  if (sorts_into_prefix(variant, p, stream.target)) {
+    return sort(stream, fastest_sort(p, stream.target), p,
+                {args.input,
+                 buffers.sorted.values,
+                 buffers.sorted.indices,
+                 args.descending,
+                 {out.values, out.indices, p.picks.count}},
+                buffers.scratch);
+  }
   switch_bits(size_of(p.dtype), [&](auto zero) {
     using Bits = decltype(zero);
     const void* input = p.inner > 1 ? buffers.transposed : args.input;
     if (p.inner > 1) {
       transpose(stream, static_cast<const Bits*>(args.input),
-                static_cast<Bits*>(buffers.transposed), p.outer, p.length, p.inner);
+                static_cast<Bits*>(buffers.transposed), p.outer, p.length, p.inner, p.inner);
     }
     const Spans spans = spans_of({p.rows(), p.length, 1, p.dtype}, input);
     if (variant == Variant::kRadix)

@@ -26,6 +26,7 @@ struct Params {
   uint32_t* cuts;             // [row][group][tile, and one more][run], as places in the run
   Bits* out_values;
   MutableIndices out_positions;
+  uint32_t out_length;  // ranks past it are dropped
   // The last key of every stride, [row][group][sample]. A pass leaves those of the next.
   Bits* samples;
   uint32_t next_row_samples;
@@ -142,11 +143,13 @@ __global__ __launch_bounds__(SortTuning::kMaxThreads) void sort_tile(
   for (uint32_t slot = span.count + threadIdx.x; slot < kItems * blockDim.x; slot += blockDim.x)
     values[slot] = sort.padding();
   __pipeline_wait_prior(0);
+  if (span.start >= p.out_length) return;
   __syncthreads();
   sort.run();
 
   // Warps write whole lines, wherever the tile starts.
-  const int64_t at = row * p.length + span.start;
+  const int64_t at = row * p.out_length + span.start;
+  const uint32_t kept = min(span.count, p.out_length - span.start);
   uint32_t first = threadIdx.x - static_cast<uint32_t>(at % 32);
   if (first >= blockDim.x) first += blockDim.x;
   with_type(p.out_positions, [&](auto* out_positions) {
@@ -156,7 +159,7 @@ __global__ __launch_bounds__(SortTuning::kMaxThreads) void sort_tile(
     const uint32_t value_step = &values[blockDim.x] - &values[0];
     const uint32_t slot_step = &slots[blockDim.x] - &slots[0];
 #pragma unroll 8
-    for (uint32_t i = first; i < span.count; i += blockDim.x) {
+    for (uint32_t i = first; i < kept; i += blockDim.x) {
       p.out_values[at + i] = *value;
       out_positions[at + i] = p.positions ? positions[*slot] : span.start + *slot;
       value += value_step, slot += slot_step;
@@ -195,9 +198,13 @@ void merge_as(const Stream& stream, const SortProblem& problem, const SortArgs& 
     }
     // Passes alternate between the workspace and the outputs, and end in the outputs.
     const int left = shape.count - 1 - index;
-    p.out_values = static_cast<Bits*>(left % 2 ? buffers.values : args.values);
-    p.out_positions = {left % 2 ? buffers.positions : args.indices.data,
-                       left == 0 && args.indices.wide};
+    const SortedPrefix between{left % 2 ? buffers.values : args.values,
+                               {left % 2 ? buffers.positions : args.indices.data, false},
+                               problem.length};
+    const SortedPrefix out = left > 0 ? between : args.result(problem.length);
+    p.out_values = static_cast<Bits*>(out.values);
+    p.out_positions = out.indices;
+    p.out_length = out.length;
     p.next_row_samples = left > 0 ? shape.passes[index + 1].row_samples() : 0;
     const TileShape block(pass.log_slots, index > 0, problem.dtype, stream.target);
     launch(stream, is_float(problem.dtype) ? sort_tile<Bits, true> : sort_tile<Bits, false>,

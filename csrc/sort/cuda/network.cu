@@ -13,7 +13,7 @@ struct Params {
   SortArgs args;
   KeyOrder<Bits> order;
   int64_t rows, inner;
-  int length, log_slots, log_rows, value_pitch, word_pitch;
+  int length, slots, log_slots, log_rows, value_pitch, word_pitch;
   bool vectors;  // rows are contiguous, and every array has whole aligned vectors in them
   uint32_t one;
   Picked picked;  // in place of the outputs in `args`, if it has any
@@ -27,6 +27,7 @@ template <class Bits, int kItems, Layout kLayout>
 struct Transfer {
   static constexpr bool kVectors = kLayout == Layout::kPacked || kLayout == Layout::kVectors;
   static constexpr int kWidth = kVectors ? SharedRow<Bits, kItems>::kWidth : 1;
+  static constexpr bool kPowerOfTwo = (kItems & (kItems - 1)) == 0;
 
   const Params<Bits>& p;
 
@@ -48,15 +49,18 @@ struct Transfer {
     } else {
       const SharedRow<T, kItems> slots{tile};
       const uint32_t rows = min(p.rows - first_row, int64_t{1} << p.log_rows);
-      const uint32_t gap = (1 << p.log_slots) - p.length;
+      const uint32_t gap = p.slots - p.length;
       T* const first = &slots[threadIdx.x * kGroup];
       const uint32_t step = &slots[blockDim.x * kGroup] - &slots[0];
 #pragma unroll 8
       for (int k = 0; k < kItems / kGroup; ++k) {
-        const uint32_t slot = (threadIdx.x + k * blockDim.x) * kGroup, row = slot >> p.log_slots;
+        const uint32_t slot = (threadIdx.x + k * blockDim.x) * kGroup;
+        const uint32_t row =
+            kPowerOfTwo ? slot >> p.log_slots : slot / kItems >> (p.log_slots - ceil_log2(kItems));
         const bool packed = kLayout == Layout::kPacked;
-        body(first + k * step, first_row * p.length + (packed ? slot : slot - row * gap),
-             packed || (row < rows && slot - (row << p.log_slots) < p.length));
+        body(kPowerOfTwo ? first + k * step : &slots[slot],
+             first_row * p.length + (packed ? slot : slot - row * gap),
+             packed || (row < rows && slot - row * p.slots < p.length));
       }
     }
   }
@@ -101,7 +105,7 @@ template <int kItems, class Bits, class Body>
 __device__ __forceinline__ void with_transfer(const Params<Bits>& p, const Body& body) {
   if (p.inner > 1) return body(Transfer<Bits, kItems, Layout::kStrided>{p});
   if (!p.vectors) return body(Transfer<Bits, kItems, Layout::kElements>{p});
-  if (p.length == 1 << p.log_slots && blockIdx.x < p.rows >> p.log_rows) {
+  if (p.length == p.slots && blockIdx.x < p.rows >> p.log_rows) {
     return body(Transfer<Bits, kItems, Layout::kPacked>{p});
   }
   body(Transfer<Bits, kItems, Layout::kVectors>{p});
@@ -166,11 +170,15 @@ __global__ __launch_bounds__(SortTuning::kMaxThreads) void sort_rows(
   with_transfer<kItems>(p, [&](const auto& transfer) { transfer.store(values, positions); });
 }
 
-template <class Bits, bool kFloat>
+template <class Bits, bool kFloat, int kItems = SortTuning::long_items(sizeof(Bits))>
 auto kernel_for(int items) {
-  return items == SortTuning::kShortItems
-             ? sort_rows<Bits, kFloat, SortTuning::kShortItems>
-             : sort_rows<Bits, kFloat, SortTuning::long_items(sizeof(Bits))>;
+  constexpr int kFewer = kItems - SortTuning::item_step(sizeof(Bits));
+  if (items == kItems) return sort_rows<Bits, kFloat, kItems>;
+  if constexpr (2 * kFewer > SortTuning::long_items(sizeof(Bits))) {
+    return kernel_for<Bits, kFloat, kFewer>(items);
+  } else {
+    return sort_rows<Bits, kFloat, SortTuning::kShortItems>;
+  }
 }
 
 void launch_network(const Stream& stream, const SortProblem& problem, const SortArgs& args,
@@ -178,12 +186,14 @@ void launch_network(const Stream& stream, const SortProblem& problem, const Sort
   const NetworkShape shape(problem, stream.target);
   switch_bits(size_of(problem.dtype), [&](auto zero) {
     using Bits = decltype(zero);
-    const int width = std::clamp(kVectorWidth<Bits>, 4, shape.items);
+    const int width =
+        std::max<int>(chunk_vector_bytes(shape.items, sizeof(Bits)) / sizeof(Bits), 4);
     const Params<Bits> params{args,
                               {problem.dtype, args.descending},
                               problem.rows(),
                               problem.inner,
                               static_cast<int>(problem.length),
+                              static_cast<int>(shape.slots),
                               shape.log_slots,
                               shape.log_rows,
                               static_cast<int>(shape.value_pitch),

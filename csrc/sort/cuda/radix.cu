@@ -16,6 +16,7 @@ struct RowIo {
   Bits* values;
   MutableIndices indices;
   KeyOrder<Bits> order;
+  SortedPrefix out;
 
   template <class Body>
   __device__ void with_input(const Body& body) const {
@@ -28,6 +29,10 @@ struct RowIo {
     if (order.is_shared(key)) bits = input[at];
     return bits;
   }
+  __device__ radix::RowResult<Bits> result(int64_t row) const {
+    return {static_cast<Bits*>(out.values) + row * out.length, out.indices.from(row * out.length),
+            static_cast<uint64_t>(out.length)};
+  }
 };
 
 template <class Bits, class Position>
@@ -35,7 +40,8 @@ void sort_rows(const Stream& stream, const SortProblem& p, const SortArgs& args,
   const RowIo<Bits, Position> io{static_cast<const Bits*>(args.input),
                                  static_cast<Bits*>(args.values),
                                  args.indices,
-                                 {p.dtype, args.descending}};
+                                 {p.dtype, args.descending},
+                                 args.result(p.length)};
   const RadixProblem problem = radix_problem(p, stream.target);
   Workspace workspace(scratch);
   const RadixSortBuffers buffers(workspace, problem);

@@ -27,25 +27,30 @@ void sort_in_turns(const Stream& stream, Variant variant, const SortProblem& p,
       turn.outer = std::max(
           own, rows_on_borrowed_scratch(variant, turn, args.indices.element_size(), stream.target));
     }
+    SortedPrefix prefix = args.prefix;
+    if (prefix.values) {
+      prefix.values = static_cast<char*>(prefix.values) + row * prefix.length * size_of(p.dtype);
+      prefix.indices = prefix.indices.from(row * prefix.length);
+    }
     // The rows after this turn have no indices yet.
     (variant == Variant::kMerge ? sort_by_merging : sort_by_radix)(
         stream, turn,
         {static_cast<const char*>(args.input) + row * row_bytes,
          static_cast<char*>(args.values) + row * row_bytes, args.indices.from(row * p.length),
-         args.descending},
+         args.descending, prefix},
         turn.outer > own ? args.indices.from((row + turn.outer) * p.length).data : scratch);
   }
 }
 
 template <class From>
 void transpose_positions(const Stream& stream, const SortProblem& p, const void* positions,
-                         MutableIndices indices) {
-  const auto* from = static_cast<const From*>(positions);
-  if (indices.wide) {
-    transpose(stream, from, static_cast<uint64_t*>(indices.data), p.outer, p.inner, p.length);
-  } else {
-    transpose(stream, from, static_cast<uint32_t*>(indices.data), p.outer, p.inner, p.length);
-  }
+                         const SortedPrefix& out) {
+  const auto into = [&](auto* indices) {
+    transpose(stream, static_cast<const From*>(positions), indices, p.outer, p.inner, out.length,
+              p.length);
+  };
+  if (out.indices.wide) return into(static_cast<uint64_t*>(out.indices.data));
+  into(static_cast<uint32_t*>(out.indices.data));
 }
 
 }  // namespace
@@ -58,17 +63,19 @@ void sort(const Stream& stream, Variant variant, const SortProblem& p, const Sor
   if (p.inner == 1) return sort_in_turns(stream, variant, p, args, buffers.turn);
 
   // Scattering along a strided dim would write a sector for each element.
+  const SortedPrefix out = args.result(p.length);
   switch_bits(size_of(p.dtype), [&](auto zero) {
     using Bits = decltype(zero);
     auto* values = static_cast<Bits*>(args.values);
-    transpose(stream, static_cast<const Bits*>(args.input), values, p.outer, p.length, p.inner);
+    transpose(stream, static_cast<const Bits*>(args.input), values, p.outer, p.length, p.inner,
+              p.inner);
     sort_in_turns(stream, variant, {p.rows(), p.length, 1, p.dtype},
                   {values, buffers.values, buffers.positions, args.descending}, buffers.turn);
-    transpose(stream, static_cast<const Bits*>(buffers.values), values, p.outer, p.inner, p.length);
+    transpose(stream, static_cast<const Bits*>(buffers.values), static_cast<Bits*>(out.values),
+              p.outer, p.inner, out.length, p.length);
   });
-  (buffers.positions.wide
-       ? transpose_positions<uint64_t>
-       : transpose_positions<uint32_t>)(stream, p, buffers.positions.data, args.indices);
+  (buffers.positions.wide ? transpose_positions<uint64_t>
+                          : transpose_positions<uint32_t>)(stream, p, buffers.positions.data, out);
 }
 
 }  // namespace baracuda::gpu
