@@ -81,7 +81,8 @@ def _reduce(x: Tensor, weight: Tensor | None, edges: Edges, reduce: str) -> Tens
     if reduce in ("max", "min"):
         # Only a hint: a derivative that finds no winning edges looks for them.
         records = x.requires_grad or (weight is not None and weight.requires_grad)
-        tracks = records and torch.is_grad_enabled()
+        # A trace is checked against a second one, made without gradients.
+        tracks = torch.jit.is_tracing() or (records and torch.is_grad_enabled())
         return pick_messages(x, weight, *edges, reduce == "min", tracks)[0]
     raise invalid("aggregate", "reduce must be 'sum', 'mean', 'max' or 'min'", repr(reduce))
 

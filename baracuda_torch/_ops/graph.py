@@ -17,7 +17,7 @@ from .._core.torch_private import is_jit_tracing, is_transform_wrapper
 from .._core.tracing import dispatch
 from .._errors import invalid
 from .edges import Edges, adjacency_size, group_edges
-from .segments import Segments, is_loaded, usable_in_training
+from .segments import Segments, in_legacy_load, is_loaded, usable_in_training
 
 _FORMAT_VERSION = 1
 _ALWAYS_SKIP = 3  # An id rule: see build_graph.
@@ -26,7 +26,7 @@ _TENSORS = ("sources", "targets", "by_target", "by_source")
 _ids_from_offsets = native_op("_ids_from_offsets")
 
 
-class _SourceGrouping:
+class _BesideFields:
     """What a Graph may hold beside its fields. An exported program takes every Graph without it."""
 
     # Fixed when the Graph is made.
@@ -34,10 +34,12 @@ class _SourceGrouping:
     # Made by an eager call, with the stream that wrote it and an event after that. Compiled code
     # does not look at it, or it would compile again whenever this appeared.
     _kept: tuple[Tensor, Any, Any] | None = None
+    # True for one that was loaded before its tensors had values, until its first use.
+    _awaits_check = False
 
 
 @dataclass(eq=False, repr=False)
-class Graph(_SourceGrouping):
+class Graph(_BesideFields):
     """Edges grouped once, for :func:`aggregate` and the other graph functions.
 
     Build one with :meth:`from_edges` or :meth:`from_csr`; neither waits for the GPU. Edges may
@@ -157,6 +159,9 @@ class Graph(_SourceGrouping):
             by_source = None if torch.compiler.is_exporting() else self._by_source
             return Edges(*tensors, by_source, *sizes)
         edges = Edges(*tensors, self._by_source, *sizes)
+        if self._awaits_check:
+            _check_loaded(edges)
+            del self._awaits_check
         if wants_by_source and self._by_source is None and not is_jit_tracing():
             return Edges(*tensors, self._kept_by_source(edges), *sizes)
         return edges
@@ -201,6 +206,8 @@ class Graph(_SourceGrouping):
         edges = Edges(*(state.get(name) for name in Edges._fields))  # type: ignore[arg-type]
         _check_loaded(edges)
         vars(self).update(vars(_graph_of(edges)))
+        if in_legacy_load():
+            self._awaits_check = True
 
 
 # Files name the class by its public path, which stays when this module moves.

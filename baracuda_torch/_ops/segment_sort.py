@@ -20,7 +20,7 @@ from .pairing import check_reduction, reduce_batch
 from .permute import save_positions, take_along
 from .picked import Blended, Picked
 from .quantile import checked_fraction, empty_blend, interpolation_code
-from .segments import Segments, names_public_op, resolve_num_segments, unpack
+from .segments import Segments, kept_ids, names_public_op, resolve_num_segments, unpack
 from .sort import Msort
 
 _sort_op = native_op("_segment_sort")
@@ -207,7 +207,7 @@ def _sort_vmap(
     if in_dims[1] is not None or in_dims[4] is not None:
         # Each sample's skipped rows become one more segment, of equal keys, so as to stay with it.
         ids = batch_first(info, ids, in_dims[1]).long()
-        kept = (ids >= 0) & (ids < count)
+        kept = kept_ids(ids, count) if rest[0] is None else (ids >= 0) & (ids < count)
         mask = kept.reshape(info.batch_size, *[1] * dim, -1, *[1] * (rows.dim() - dim - 2))
         keys = torch.where(mask, rows, rows.new_zeros(()))
         ids, count, in_dims = torch.where(kept, ids, count), count + 1, (0, 0, *in_dims[2:])

@@ -187,7 +187,7 @@ class Segments:
         _check_loaded(**fields)
         for name, value in fields.items():
             object.__setattr__(self, f"_{name}", value)
-        if _in_legacy_load():
+        if in_legacy_load():
             object.__setattr__(self, "_awaits_check", True)
 
 
@@ -210,14 +210,14 @@ def skipping_segments(ids: Tensor, num_segments: int) -> Segments:
     return Segments(ids, grouping, num_segments)
 
 
-def _in_legacy_load() -> bool:
+def in_legacy_load() -> bool:
     """PyTorch's file format from before 1.6 fills in tensors only after their owners are built."""
     return any(frame.f_code.co_name == "_legacy_load" for frame, _ in traceback.walk_stack(None))
 
 
 def is_loaded(x: Tensor) -> bool:
     """Whether a tensor in the state of an object being unpickled has values to check."""
-    return type(x) is Tensor and not x.is_meta and not _in_legacy_load()
+    return type(x) is Tensor and not x.is_meta and not in_legacy_load()
 
 
 def _check_loaded(ids: Any, grouping: Any, num_segments: Any) -> None:
@@ -300,10 +300,13 @@ def _group_fake(ids: Tensor, num_segments: int, wide: bool) -> Tensor:
 @vmap_rule(_group)
 def _group_vmap(info: Any, in_dims: Any, ids: Tensor, num_segments: int, wide: bool) -> Any:
     ids = ids.movedim(in_dims[0], 0)
-    # A gather tells which ids are in range, and so refuses the others if ids are strict.
+    return _group_each(torch.where(kept_ids(ids, num_segments), ids.long(), num_segments), wide), 0
+
+
+def kept_ids(ids: Tensor, num_segments: int) -> Tensor:
+    """Which ids are in range. A gather finds that, and so refuses the others if ids are strict."""
     ones = ids.new_ones(1, dtype=torch.bool).expand(num_segments)
-    kept = torch.ops.baracuda.index_select(ones, 0, ids.flatten()).reshape(ids.shape)
-    return _group_each(torch.where(kept, ids.long(), num_segments), wide), 0
+    return torch.ops.baracuda.index_select(ones, 0, ids.flatten()).reshape(ids.shape)
 
 
 def _group_each(keys: Tensor, wide: bool) -> Tensor:

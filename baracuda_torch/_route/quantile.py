@@ -96,5 +96,5 @@ def _quantile(
         below, above = at(torch.cat([ranks.floor(), ranks.ceil()])).chunk(2, -1)
         result = below.lerp(above, ranks.frac() if interpolation == "linear" else 0.5)
     if q.dim():
-        return result.contiguous().movedim(-1, 0)
+        return result.contiguous().movedim(-1, 0).clone()  # These strides, but no view.
     return result.squeeze(-1).clone(memory_format=torch.contiguous_format)

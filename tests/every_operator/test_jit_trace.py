@@ -55,6 +55,13 @@ def test_a_trace_passes_its_own_check_and_survives_optimisation(device):
         assert replay(x, ids, torch.tensor([4])).tolist() == [17, 97, 1, 129]
 
 
+def test_a_traced_maximum_over_edges_passes_that_check_with_gradients_on(device):
+    graph = bt.Graph.from_edges(torch.tensor([[0, 1, 2], [1, 2, 1]], device=device), 3)
+    x = torch.tensor([1.0, 2, 4], device=device, requires_grad=True)
+    replay = torch.jit.trace(lambda x: bt.aggregate(x, graph, reduce="max"), x)
+    assert torch.autograd.grad(replay(x).sum(), x)[0].tolist() == [0, 1, 1]
+
+
 def test_a_trace_checks_sizes_against_those_of_a_segments(device):
     x, table, ids = make_inputs(device)
     segments = bt.Segments.from_ids(ids, len(table))

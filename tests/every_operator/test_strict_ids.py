@@ -70,6 +70,9 @@ def test_torch_scatters_offsets_may_leave_rows_out(offsets, reduce, device):
     [
         lambda x, ids: bt.segment_sum(x, ids, 3),
         lambda x, ids: bt.segment_sum(x, bt.Segments.from_ids(ids, 3)),
+        lambda x, ids: bt.segment_sort(x, ids, 3),
+        lambda x, ids: bt.segment_topk(x, ids, 3, k=1),
+        lambda x, ids: bt.segment_cumsum(x, ids, 3),
     ],
 )
 def test_a_bad_id_in_a_batch_is_refused(call):

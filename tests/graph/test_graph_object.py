@@ -134,6 +134,14 @@ def test_a_damaged_file_is_refused(damage, device, monkeypatch):
         reloaded(make("cpu"), device)
 
 
+def test_a_damaged_file_in_the_old_format_is_refused_at_its_first_use(device):
+    damaged = make(device)
+    damaged._sources = damaged._sources.flip(0)
+    graph = reloaded(damaged, _use_new_zipfile_serialization=False)
+    with pytest.raises(bt.InvalidProblemError, match="a damaged one"):
+        bt.aggregate(torch.ones(3, device=device), graph)
+
+
 class Groupings(TorchDispatchMode):
     count = 0
 

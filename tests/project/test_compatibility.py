@@ -73,7 +73,8 @@ def test_operator_schemas():
 
 
 def test_nothing_is_public_by_accident():
-    assert {name for name in vars(bt) if name[0] != "_"} - {"scatter", "pyg"} == set(bt.__all__)
+    submodules = {"experts", "pyg", "scatter"}
+    assert {name for name in vars(bt) if name[0] != "_"} - submodules == set(bt.__all__)
 
 
 class Model(torch.nn.Module):

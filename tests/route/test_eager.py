@@ -61,6 +61,7 @@ ORDERS = {
     "quantile": lambda table, ids, x: (
         x.quantile(0.3, 0),
         x.quantile(0.5, interpolation="nearest"),
+        x.quantile(x.new_tensor([0.1, 0.5]), 0),
     ),
     "quantile beside inf": lambda table, ids, x: (
         torch.where(x > 0, torch.inf, x).detach().quantile(0.75, 1, keepdim=True)
@@ -133,6 +134,11 @@ def test_overlap_and_mismatches_raise_pytorchs_error(device, any_size):
         lambda: x.quantile(1.5),
     ):
         assert isinstance(assert_unchanged(program, may_raise=True), Exception)
+
+
+def test_routed_quantiles_are_no_view(device, any_size):
+    x = inputs(device)[2]
+    assert_unchanged(lambda: x.quantile(x.new_tensor([0.1, 0.5]), 0)._is_view())
 
 
 def test_small_calls_are_declined_with_the_reason(device):

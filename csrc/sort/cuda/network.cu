@@ -27,7 +27,6 @@ template <class Bits, int kItems, Layout kLayout>
 struct Transfer {
   static constexpr bool kVectors = kLayout == Layout::kPacked || kLayout == Layout::kVectors;
   static constexpr int kWidth = kVectors ? SharedRow<Bits, kItems>::kWidth : 1;
-  static constexpr bool kPowerOfTwo = (kItems & (kItems - 1)) == 0;
 
   const Params<Bits>& p;
 
@@ -47,6 +46,7 @@ struct Transfer {
         body(&slots[position], start + position * p.inner, position < length);
       }
     } else {
+      constexpr bool kPowerOfTwo = (kItems & (kItems - 1)) == 0;
       const SharedRow<T, kItems> slots{tile};
       const uint32_t rows = min(p.rows - first_row, int64_t{1} << p.log_rows);
       const uint32_t gap = p.slots - p.length;
