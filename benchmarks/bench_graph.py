@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
-from math import prod
+from math import isqrt, prod
 
 import torch
 from torch import Tensor, bfloat16, float32
@@ -91,8 +91,10 @@ class GraphProblem:
     device: str = "cpu"
 
     def on(self, device: str, scale: float) -> "GraphProblem":
-        sizes = {"nodes": max(scaled(self.nodes, scale), 2), "edges": scaled(self.edges, scale)}
-        return replace(self, device=device, **sizes)
+        edges = scaled(self.edges, scale)
+        # cuSPARSE refuses more edges than there are pairs of nodes.
+        nodes = max(scaled(self.nodes, scale), isqrt(edges) + 1)
+        return replace(self, device=device, nodes=nodes, edges=edges)
 
     def __str__(self) -> str:
         ends = f"within {self.reach}" if self.reach else f"skew {self.skew:g}"

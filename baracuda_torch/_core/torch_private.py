@@ -64,6 +64,7 @@ key_bits = optional("DispatchKeySet.raw_repr")
 is_transform_wrapper = optional("_C._functorch.is_functorch_wrapped_tensor")
 HAS_DUAL_LEVEL = optional("autograd.forward_ad._current_level") is not None
 
+_HAS_EXPORT_FLAG = optional("compiler._is_exporting_flag") is not None
 _frames = optional("_C._dynamo.eval_frame")
 _traced_graph = optional("_C.TracingState.graph")
 _tracing_state = optional("_C._get_tracing_state")
@@ -80,6 +81,11 @@ def is_untrackable_view(view: torch.Tensor) -> bool:
 
 def may_be_in_dual_level() -> bool:
     return not HAS_DUAL_LEVEL or forward_ad._current_level >= 0
+
+
+def is_exporting() -> bool:
+    """Under PyTorch 2.11 the public function is also true in a plain ``torch.compile``."""
+    return torch.compiler._is_exporting_flag if _HAS_EXPORT_FLAG else torch.compiler.is_exporting()
 
 
 def jit_trace_so_far() -> Any:

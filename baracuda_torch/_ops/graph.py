@@ -13,7 +13,7 @@ from .._core.arguments import check_id_dtype, checked_size
 from .._core.checks import INDICES
 from .._core.native import native_op
 from .._core.shapes import id_count
-from .._core.torch_private import is_jit_tracing, is_transform_wrapper
+from .._core.torch_private import is_exporting, is_jit_tracing, is_transform_wrapper
 from .._core.tracing import dispatch
 from .._errors import invalid
 from .edges import Edges, adjacency_size, group_edges
@@ -156,7 +156,7 @@ class Graph(_BesideFields):
         tensors = self._sources, self._targets, self._by_target
         sizes = self._num_sources, self._num_targets
         if torch.compiler.is_compiling():
-            by_source = None if torch.compiler.is_exporting() else self._by_source
+            by_source = None if is_exporting() else self._by_source
             return Edges(*tensors, by_source, *sizes)
         edges = Edges(*tensors, self._by_source, *sizes)
         if self._awaits_check:

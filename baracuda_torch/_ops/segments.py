@@ -17,6 +17,7 @@ from .._core.batching import sample_shape
 from .._core.native import native_op
 from .._core.register import fake, vmap_rule
 from .._core.shapes import id_count, size_along
+from .._core.torch_private import is_exporting
 from .._core.tracing import check_same_size, dispatch, plain_number
 from .._distributed import sharding_rule
 from .._errors import invalid
@@ -56,10 +57,10 @@ def needs_int64(num_rows: int, num_segments: int) -> bool:
         return bool(num_rows >= _INT32_LIMIT or num_segments >= _INT32_LIMIT)
     from torch.fx.experimental import symbolic_shapes  # Slow to import, and loaded by now.
 
-    too_large = (num_rows >= _INT32_LIMIT) | (num_segments >= _INT32_LIMIT)
-    if torch.compiler.is_exporting():  # A guard would put a ceiling on the program's sizes.
-        return not symbolic_shapes.statically_known_false(too_large)
-    return symbolic_shapes.guard_or_true(too_large)
+    fits = (num_rows < _INT32_LIMIT) & (num_segments < _INT32_LIMIT)
+    if is_exporting():  # A guard would put a ceiling on the program's sizes.
+        return not symbolic_shapes.statically_known_true(fits)
+    return not symbolic_shapes.guard_or_false(fits)
 
 
 def usable_in_training() -> AbstractContextManager[Any]:

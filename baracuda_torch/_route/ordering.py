@@ -11,7 +11,7 @@ from .._core.native import Call
 from . import settings
 from .semantics import FLOATS
 
-_MOST_DIMS = 25  # PyTorch refuses more on a GPU.
+_MOST_DIMS = 24  # On a GPU, PyTorch's median refuses more.
 _ORDERED = (*FLOATS, torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 
 

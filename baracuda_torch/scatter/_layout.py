@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .._core.arguments import check_id_dtype
 from .._core.shapes import Shape, wrap_dim
+from .._core.torch_private import is_exporting
 from .._errors import invalid
 from .._ops.segment import index_select, segment_sum
 from .._ops.segments import Segments, resolve_num_segments, skipping_segments
@@ -181,7 +182,7 @@ def _without_expansion(op: str, index: Tensor, shape: Shape, dim: int) -> Tensor
         raise invalid(op, f"the index must broadcast to {list(shape)}", list(index.shape))
     index = index.reshape(sizes)
     # An exported or traced program does not check its inputs' strides, so they prove nothing there.
-    if not (torch.compiler.is_exporting() or torch.jit.is_tracing()):
+    if not (is_exporting() or torch.jit.is_tracing()):
         for other in range(len(shape)):
             if other != dim and index.shape[other] > 1 and index.stride(other) == 0:
                 index = index.narrow(other, 0, 1)

@@ -154,6 +154,21 @@ def test_transforms_inside_compiled_code(device):
     assert_close(compiled(per_sample_gradients)(bt, *inputs), per_sample_gradients(Dense, *inputs))
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_compiled_code_groups_in_32_bits_and_uses_a_prepared_graph(dynamic, device):
+    def program(edge_index, x, prepared):
+        graph, segments = (
+            bt.Graph.from_edges(edge_index, len(x)),
+            bt.Segments.from_ids(edge_index[0], len(x)),
+        )
+        return graph._by_target, segments._grouping, prepared._edges(True).by_source
+
+    edge_index, x = torch.randint(5, (2, 9), device=device), torch.ones(5)
+    compiled = torch.compile(program, backend="aot_eager", fullgraph=True, dynamic=dynamic)
+    groupings = compiled(edge_index, x, bt.Graph.from_edges(edge_index, 5).for_training())
+    assert [grouping.dtype for grouping in groupings] == [torch.int32] * 3
+
+
 def test_compiled_autograd(device):
     def gradients(api, x, table, ids):
         x, table = x.clone().requires_grad_(), table.clone().requires_grad_()

@@ -202,7 +202,11 @@ def test_absurd_sizes_raise_quickly_and_change_nothing(device, size):
 
 
 def test_running_out_of_memory_for_the_workspace_leaves_the_destination_alone(cuda):
-    dst, src = torch.zeros(10, 1, device=cuda), torch.ones(1 << 24, 1, device=cuda)
+    # Repeatable float64 sums group the ids, which takes a large workspace.
+    dst, src = (
+        torch.zeros(10, 1, device=cuda).double(),
+        torch.ones(1 << 24, 1, device=cuda).double(),
+    )
     ids = torch.zeros(1 << 24, dtype=torch.int32, device=cuda)
     torch.cuda.empty_cache()
     total = torch.cuda.get_device_properties(cuda).total_memory
