@@ -50,13 +50,14 @@ def _kernel(name: str, op: Any, route: Call, may_sum: bool) -> Call:
     here = DispatchKeySet(DispatchKey.BackendSelect)
     on_device = {"cpu": DispatchKeySet(DispatchKey.CPU), "cuda": DispatchKeySet(DispatchKey.CUDA)}
     dense = {(keys | here).raw_repr(): (device, keys) for device, keys in on_device.items()}
+    routed, declined = report.tally(name, "routed"), report.tally(name, "declined")
 
     @hidden_from_dynamo
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         found = dense.get(keys.raw_repr())
         if found is None:
             if not keys.has(DispatchKey.Meta):  # Tracing is no call.
-                report.count(name, "declined", "sparse, or on other or mixed devices")
+                declined["sparse, or on other or mixed devices"] += 1
             return redispatch(keys - here, *args, **kwargs)
         device, below = found
         try:
@@ -69,9 +70,9 @@ def _kernel(name: str, op: Any, route: Call, may_sum: bool) -> Call:
             # Our operators refuse before they write, so PyTorch can raise its own error.
             result = "arguments that our kernel refuses"
         if type(result) is not str:
-            report.count(name, "routed")
+            routed[""] += 1
             return result
-        report.count(name, "declined", result)
+        declined[result] += 1
         # PyTorch's deterministic kernels for the GPU fail on a 0-dim tensor.
         if may_sum and settings.deterministic and result is not indexing.NO_SUM and args[0].dim():
             return _deterministically(redispatch, below, *args, **kwargs)

@@ -23,9 +23,10 @@ _checked_add_ = native_op("_checked_add_")
 def _why_not_gather(
     device: str, x: Tensor, dim: int, count: int, kind: str = "gather"
 ) -> str | None:
-    if not (count and x.numel() and x.dim()):
+    elements = x.numel()
+    if not (count and elements and x.dim()):
         return "too small"
-    row = x.numel() // x.shape[dim]
+    row = elements // x.size(dim)
     return settings.too_small(kind, device, count * row, row) or (
         "dtype" if x.is_complex() else None
     )
@@ -40,7 +41,7 @@ def _index_select(device: str, x: Tensor, dim: int, index: Tensor) -> Tensor | s
 def _gather(
     device: str, x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False
 ) -> Tensor | str:
-    if reason := _why_not_gather(device, x, dim, index.shape[dim] if index.numel() else 0):
+    if reason := _why_not_gather(device, x, dim, index.size(dim) if index.numel() else 0):
         return reason
     ids = _row_ids(x, dim, index)
     return _NOT_ROWS if ids is None else _checked_select(x, dim, ids, False)
@@ -92,9 +93,8 @@ def _why_not_sum(
     elements = src.numel()
     if not (count and elements):
         return "too small"
-    if not settings.sums_must_repeat() and (
-        reason := settings.too_small(kind, device, elements, elements // count)
-    ):
+    reason = settings.too_small(kind, device, elements, elements // count)
+    if reason and not settings.sums_must_repeat():
         return reason
     if src.dtype != dst.dtype:
         return "dtype"
@@ -135,7 +135,7 @@ def _index_add(
 def _scatter_add(
     in_place: bool, device: str, dst: Tensor, dim: int, index: Tensor, src: Tensor
 ) -> Tensor | str:
-    if reason := _why_not_sum(device, dst, src, index.shape[dim] if index.dim() else 0):
+    if reason := _why_not_sum(device, dst, src, index.size(dim) if index.dim() else 0):
         return reason
     ids = _row_ids(dst, dim, index) if index.shape == src.shape else None
     return _NOT_ROWS if ids is None else _added(_written(dst, in_place), dim, ids, src)

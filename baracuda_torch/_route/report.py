@@ -1,7 +1,6 @@
 """Counts what the switch did with each call."""
 
-import threading
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,9 +8,8 @@ from typing import Literal, NamedTuple
 
 Outcome = Literal["routed", "fused", "declined"]
 
-_counts: Counter[tuple[str, Outcome, str]] = Counter()
+_tallies: dict[tuple[str, Outcome], defaultdict[str, int]] = {}
 _notes: list[str] = []
-_lock = threading.Lock()
 
 
 class Line(NamedTuple):
@@ -64,9 +62,13 @@ class RoutingReport:
         return "\n".join([*(layout.format(*row).rstrip() for row in rows), *self.notes])
 
 
+def tally(operator: str, outcome: Outcome) -> defaultdict[str, int]:
+    """The calls so far, by detail. Adding one calls no function, so no other thread comes between."""
+    return _tallies.setdefault((operator, outcome), defaultdict(int))
+
+
 def count(operator: str, outcome: Outcome, detail: str = "") -> None:
-    with _lock:
-        _counts[operator, outcome, detail] += 1
+    tally(operator, outcome)[detail] += 1
 
 
 def note(text: str) -> None:
@@ -84,12 +86,12 @@ def noting_missing_names(hook: str) -> Iterator[None]:
 
 
 def clear() -> None:
-    with _lock:
-        _counts.clear()
-        _notes.clear()
+    for calls in list(_tallies.values()):
+        calls.clear()
+    _notes.clear()
 
 
 def snapshot() -> RoutingReport:
-    with _lock:
-        lines = tuple(Line(*key, calls) for key, calls in sorted(_counts.items()))
-    return RoutingReport(lines, tuple(_notes))
+    tallies = _tallies.copy().items()
+    lines = (Line(*key, *item) for key, calls in tallies for item in calls.copy().items())
+    return RoutingReport(tuple(sorted(lines)), tuple(_notes))

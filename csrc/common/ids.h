@@ -25,6 +25,13 @@ struct Ids : Indices {
     return id_is_in_range ? id + size : -1;
   }
 
+  // The same in two steps without a branch, which would make a batch of loads wait for each other:
+  // skip an id that is out of range once wrapped, and then tell check() whether there was one.
+  BARACUDA_INLINE int64_t wrapped(int64_t id, int64_t size) const {
+    return rule == IdRule::kWrap ? id + (id >> 63 & size) : id;
+  }
+  BARACUDA_INLINE void check(bool strays) const { resolve(strays, 1); }
+
   BARACUDA_INLINE Ids from(int64_t i) const { return {Indices::from(i), rule}; }
 };
 

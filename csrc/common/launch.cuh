@@ -57,6 +57,15 @@ void launch_threads(const Stream& stream, Kernel kernel, int64_t count,
   launch(stream, kernel, ceil_div(count, kBlockThreads), kBlockThreads, 0, arguments...);
 }
 
+// For __launch_bounds__: `wanted` blocks of kBlockThreads, or the four that sm_75 has room for.
+constexpr int resident_blocks(int wanted) {
+#if __CUDA_ARCH__ == 750
+  return wanted < 4 ? wanted : 4;
+#else
+  return wanted;
+#endif
+}
+
 __device__ __forceinline__ int64_t global_thread() {
   return int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
 }

@@ -34,14 +34,13 @@ struct IdWindow {
   Ids ids;
   int64_t table_rows, first = 0;
 
-  // Without a branch, for hot loops: an id that the rule refuses is skipped and noted in `strays`,
-  // for check() at the kernel's end. A skipped id's place is outside every window.
+  // For hot loops: notes a skipped id in `strays`, for Ids::check() at the kernel's end. Its place
+  // is outside every window.
   __device__ int64_t place_of(int64_t id, bool& strays) const {
-    if (ids.rule == IdRule::kWrap) id += id >> 63 & table_rows;
+    id = ids.wrapped(id, table_rows);
     strays |= !in_range(id, table_rows);
     return add(id, -first);
   }
-  __device__ void check(bool strays) const { ids.resolve(strays ? table_rows : 0, table_rows); }
 
   __device__ int64_t place_of_row(int64_t row) const {
     return ids.resolve(ids[row], table_rows) - first;
@@ -248,7 +247,7 @@ __global__ __launch_bounds__(RowTuning::kLargeCacheThreads) void accumulate(
       }
     }
   }
-  if constexpr (Cells::kAppliesIdRule) p.window.check(strays);
+  if constexpr (Cells::kAppliesIdRule) p.window.ids.check(strays);
   if (!caches) return;
   __syncthreads();
 

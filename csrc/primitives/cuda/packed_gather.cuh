@@ -30,19 +30,22 @@ __global__ __launch_bounds__(kBlockThreads) void gather_flat(
     for (int k = 0; k < kBatch; ++k) ids[k] = load_once(typed + p.units.divide(at(k)));
   });
   Fetched<Reader> fetched[kBatch] = {};
+  bool strays = false;
 #pragma unroll
   for (int k = 0; k < kBatch; ++k) {
     const uint32_t row = p.units.divide(at(k)), unit = at(k) - row * p.units.value;
-    ids[k] = p.ids.resolve(ids[k], p.segments);
-    if (ids[k] >= 0)
+    ids[k] = p.ids.wrapped(ids[k], p.segments);
+    strays |= !in_range(ids[k], p.segments);
+    if (in_range(ids[k], p.segments))
       fetched[k] = reader.fetch(reader.packed_column(unit * kReaderWidth<Reader>), ids[k], row);
   }
   Result* const out = static_cast<Result*>(p.out) + first;
 #pragma unroll
   for (int k = 0; k < kBatch; ++k) {
     if (first + k * kBlockThreads >= count) break;
-    store_once(out + k * kBlockThreads, ids[k] >= 0 ? reader.finish(fetched[k]) : Result{});
+    store_once(out + k * kBlockThreads, in_range(ids[k], p.segments) ? reader.finish(fetched[k]) : Result{});
   }
+  p.ids.check(strays);
 }
 
 // A block's ids in shared memory, with `segments` for those to skip, and their places by bucket.

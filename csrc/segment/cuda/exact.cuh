@@ -188,7 +188,7 @@ __global__ __launch_bounds__(kBlockThreads) void add_to_bins(RowProblem p,
   }
   for (int d = 16; d > 0; d /= 2) used |= __shfl_xor_sync(kWholeWarp, used, d);
   if (threadIdx.x % 32 == 0 && used & ~__ldcg(table.used_planes)) atomicOr(table.used_planes, used);
-  window.check(strays);
+  window.ids.check(strays);
   if (!caches) return;
   __syncthreads();
   cache.write_out(table.cells);
