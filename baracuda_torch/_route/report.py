@@ -63,7 +63,7 @@ class RoutingReport:
 
 
 def tally(operator: str, outcome: Outcome) -> defaultdict[str, int]:
-    """The calls so far, by detail. Adding one calls no function, so no other thread comes between."""
+    """The calls so far, by detail. Adding one calls no function, so needs no lock."""
     return _tallies.setdefault((operator, outcome), defaultdict(int))
 
 

@@ -51,6 +51,7 @@ struct GraphTuning {
   // The CPU asks for the start of a row this many edges ahead.
   static constexpr int kCpuLookAhead = 8;
   static constexpr int kCpuPrefetchBytes = 1024;
+  static constexpr int kCpuNearBytes = 64 << 10;
 };
 
 // Items of one class take the same number of batches. The longest are class 0.

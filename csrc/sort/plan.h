@@ -153,6 +153,15 @@ inline Variant fastest_sort(const SortProblem& p, const Target& target) {
   return merges ? Variant::kMerge : Variant::kRadix;
 }
 
+// Whether the network reads and writes the rows where they are, and so needs no workspace.
+inline bool sorts_in_one_launch(Variant variant, const SortProblem& p, const Target& target) {
+  using Tuning = SortTuning;
+  if (variant != Variant::kNetwork) return false;
+  return p.inner < Tuning::kMinStridedRows || p.length <= Tuning::kMaxRowWithoutWorkspace ||
+         p.elements() < Tuning::kMinElementsToTranspose ||
+         1 << NetworkShape(p, target).log_rows >= Tuning::kMinStridedRows;
+}
+
 inline size_t sort_bytes(Variant variant, const SortProblem& p, const Target& target);
 
 struct MergeBuffers {
@@ -188,6 +197,7 @@ struct MergeBuffers {
 };
 
 inline size_t turn_bytes(Variant variant, const SortProblem& p, const Target& target) {
+  if (variant == Variant::kNetwork) return 0;
   return variant == Variant::kMerge ? bytes_for<MergeBuffers>(p, target)
                                     : bytes_for<RadixSortBuffers>(radix_problem(p, target));
 }
@@ -217,7 +227,7 @@ struct LongSortBuffers {
 };
 
 inline size_t sort_bytes(Variant variant, const SortProblem& p, const Target& target) {
-  if (variant == Variant::kNetwork || p.elements() == 0) return 0;
+  if (p.elements() == 0 || sorts_in_one_launch(variant, p, target)) return 0;
   return bytes_for<LongSortBuffers>(variant, p, target);
 }
 

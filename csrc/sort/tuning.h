@@ -13,6 +13,9 @@ struct SortTuning {
   static constexpr int kMinThreads = 32;
   static constexpr int kMinThreadsShortOrStrided = 128;
   static constexpr int kStridedRows = 8;  // neighbouring columns a block takes, to fill sectors
+  // A block with fewer columns than this wastes most of each sector, so they are transposed first.
+  static constexpr int kMinStridedRows = 4;
+  static constexpr int64_t kMinElementsToTranspose = 1 << 20;
   static constexpr int long_items(int element_size) { return element_size == 8 ? 16 : 32; }
   // Between two powers of two, threads take fewer keys, in steps of this many, to save padding.
   static constexpr int item_step(int element_size) {

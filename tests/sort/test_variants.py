@@ -76,6 +76,8 @@ def test_sort(device, dtype, rows, length, kind):
         (F32, (1, 300, 9)),
         (BF16, (2, 64, 3)),
         (F64, (1, 1030, 8)),
+        (BF16, (2, 70, 19)),
+        (F32, (1, 5000, 211)),  # transposed for the network
         (F32, (1, 17000, 3)),
         (torch.int8, (1, 17000, 2)),
     ],

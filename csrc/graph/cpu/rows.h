@@ -7,13 +7,17 @@
 
 namespace baracuda::cpu {
 
-// Asks for the source's row of an edge a few places on, which the hardware cannot foresee.
+// Asks for the source's row of an edge a few places on, which the hardware cannot foresee. One near
+// this edge's own row is as a rule in the cache already.
 template <class T>
 BARACUDA_INLINE void prefetch_source(const Adjacency& graph, const Rows& rows, int64_t first,
                                      int64_t columns, int64_t place) {
-  place += GraphTuning::kCpuLookAhead;
-  if (place >= graph.edge_count) return;
-  const char* row = reinterpret_cast<const char*>(rows.row<T>(graph.source_at(place)) + first);
+  if (place + GraphTuning::kCpuLookAhead >= graph.edge_count) return;
+  const T* own = rows.row<T>(graph.source_at(place));
+  const T* later = rows.row<T>(graph.source_at(place + GraphTuning::kCpuLookAhead));
+  if (columns * sizeof(T) > 64 && std::abs(later - own) * sizeof(T) < GraphTuning::kCpuNearBytes)
+    return;
+  const char* row = reinterpret_cast<const char*>(later + first);
   const int64_t bytes = std::min<int64_t>(columns * sizeof(T), GraphTuning::kCpuPrefetchBytes);
   for (int64_t byte = 0; byte < bytes; byte += 64) __builtin_prefetch(row + byte);
 }

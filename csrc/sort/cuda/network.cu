@@ -13,7 +13,8 @@ struct Params {
   SortArgs args;
   KeyOrder<Bits> order;
   int64_t rows, inner;
-  int length, slots, log_slots, log_rows, value_pitch, word_pitch;
+  int length, gap, log_slots, log_rows, value_pitch, word_pitch;
+  uint32_t half_over_length;  // times 2^32, rounded up: divides exactly within a block
   bool vectors;  // rows are contiguous, and every array has whole aligned vectors in them
   uint32_t one;
   Picked picked;  // in place of the outputs in `args`, if it has any
@@ -30,63 +31,82 @@ struct Transfer {
 
   const Params<Bits>& p;
 
-  // Calls body(slot, element, present) for each of the thread's groups of kGroup slots.
-  template <class T, int kGroup, class Body>
-  __device__ __forceinline__ void visit(char* tile, int pitch, const Body& body) const {
+  // Calls body(slot, element, present) for each of the thread's groups of kGroup elements of
+  // `array`.
+  template <class T, int kGroup, class Element, class Body>
+  __device__ __forceinline__ void visit(char* tile, int pitch, Element* array,
+                                        const Body& body) const {
     const int64_t first_row = int64_t{blockIdx.x} << p.log_rows;
+    // Narrow keys are loaded through registers, and too many at once would crowd out other blocks.
+    [[maybe_unused]] constexpr int kUnroll = sizeof(Bits) < 4 && kItems > 24 ? kItems / 4 : kItems;
+    // Read anew in each visit, or the load's addresses would stay in registers all through the
+    // sort.
+    uint32_t thread;
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
     if constexpr (kLayout == Layout::kStrided) {
-      const int own_row = threadIdx.x & ((1 << p.log_rows) - 1);
+      const int own_row = thread & ((1 << p.log_rows) - 1);
       const int64_t row = first_row + own_row, outer = row / p.inner;
-      const int64_t start = outer * p.length * p.inner + (row - outer * p.inner);
       const SharedRow<T, kItems> slots{tile + own_row * pitch};
-      const int length = row < p.rows ? p.length : 0;
-#pragma unroll 8
-      for (int k = 0; k < kItems; ++k) {
-        const int position = (threadIdx.x + k * blockDim.x) >> p.log_rows;
-        body(&slots[position], start + position * p.inner, position < length);
-      }
-    } else {
-      constexpr bool kPowerOfTwo = (kItems & (kItems - 1)) == 0;
+      const uint32_t length = row < p.rows ? p.length : 0, step = blockDim.x >> p.log_rows;
+      uint32_t position = thread >> p.log_rows;
+      array += (outer * p.length + position) * p.inner + (row - outer * p.inner);
+#pragma unroll kUnroll
+      for (int k = 0; k < kItems; ++k, position += step, array += step * p.inner)
+        body(&slots[position], array, position < length);
+    } else if constexpr (kLayout == Layout::kPacked) {
+      constexpr bool kEvenSteps = (kItems & (kItems - 1)) == 0;
       const SharedRow<T, kItems> slots{tile};
-      const uint32_t rows = min(p.rows - first_row, int64_t{1} << p.log_rows);
-      const uint32_t gap = p.slots - p.length;
-      T* const first = &slots[threadIdx.x * kGroup];
+      T* const first = &slots[thread * kGroup];
       const uint32_t step = &slots[blockDim.x * kGroup] - &slots[0];
 #pragma unroll 8
       for (int k = 0; k < kItems / kGroup; ++k) {
-        const uint32_t slot = (threadIdx.x + k * blockDim.x) * kGroup;
-        const uint32_t row =
-            kPowerOfTwo ? slot >> p.log_slots : slot / kItems >> (p.log_slots - ceil_log2(kItems));
-        const bool packed = kLayout == Layout::kPacked;
-        body(kPowerOfTwo ? first + k * step : &slots[slot],
-             first_row * p.length + (packed ? slot : slot - row * gap),
-             packed || (row < rows && slot - row * p.slots < p.length));
+        const uint32_t slot = (thread + k * blockDim.x) * kGroup;
+        body(kEvenSteps ? first + k * step : &slots[slot], array + (first_row * p.length + slot),
+             true);
+      }
+    } else {
+      // A warp takes a stretch of the block's elements, so its addresses differ by constants.
+      const uint32_t first = thread / 32 * 32 * kItems + thread % 32 * kGroup;
+      const int left = min(p.rows - first_row, int64_t{1} << p.log_rows) * p.length - first;
+      const SharedRow<T, kItems> slots{tile};
+      array += first_row * p.length + first;
+#pragma unroll kUnroll
+      for (int done = 0; done < 32 * kItems; done += 32 * kGroup) {
+        const uint32_t at = first + done, row = __umulhi(2 * at, p.half_over_length);
+        body(&slots[at + row * p.gap], array + done, done < left);
       }
     }
   }
 
-  __device__ __forceinline__ void load(char* values, Bits padding) const {
-    const auto* input = static_cast<const Bits*>(p.args.input);
-    using Group = Vector<Bits, kWidth>;
-    visit<Bits, kWidth>(values, p.value_pitch, [&](Bits* slot, int64_t at, bool present) {
-      if constexpr (sizeof(Group) < 4) {
-        *slot = present ? input[at] : padding;
-      } else if (present) {
-        __pipeline_memcpy_async(slot, input + at, sizeof(Group));
-      } else {
-        vector_at<kWidth>(slot) = Group::of([&](int) { return padding; });
-      }
-    });
+  __device__ __forceinline__ void load(char* values, const SharedRow<Bits, kItems>& own_row,
+                                       int thread, Bits padding) const {
+    if constexpr (kLayout != Layout::kPacked) {
+      Bits blank[kItems];
+#pragma unroll
+      for (Bits& item : blank) item = padding;
+      own_row.store(thread, blank);
+      __syncthreads();
+    }
+    visit<Bits, kWidth>(values, p.value_pitch, static_cast<const Bits*>(p.args.input),
+                        [&](Bits* slot, const Bits* element, bool present) {
+                          if constexpr (kWidth * sizeof(Bits) < 4) {
+                            const Bits value = present ? __ldg(element) : padding;
+                            if (present) *slot = value;
+                          } else if (present) {
+                            __pipeline_memcpy_async(slot, element, kWidth * sizeof(Bits));
+                          }
+                        });
     __pipeline_commit();
     __pipeline_wait_prior(0);
   }
 
   template <class From, int kGroup, class To>
   __device__ __forceinline__ void write(char* tile, int pitch, To* out) const {
-    visit<From, kGroup>(tile, pitch, [&](const From* slot, int64_t at, bool present) {
-      const Vector<From, kGroup> held = vector_at<kGroup>(slot);
+    visit<From, kGroup>(tile, pitch, out, [&](const From* slot, To* element, bool present) {
+      Vector<From, kGroup> held{};
+      if (present) held = vector_at<kGroup>(slot);
       if (present)
-        vector_at<kGroup>(out + at) = Vector<To, kGroup>::of([&](int i) { return held[i]; });
+        vector_at<kGroup>(element) = Vector<To, kGroup>::of([&](int i) { return held[i]; });
     });
   }
 
@@ -105,7 +125,7 @@ template <int kItems, class Bits, class Body>
 __device__ __forceinline__ void with_transfer(const Params<Bits>& p, const Body& body) {
   if (p.inner > 1) return body(Transfer<Bits, kItems, Layout::kStrided>{p});
   if (!p.vectors) return body(Transfer<Bits, kItems, Layout::kElements>{p});
-  if (p.length == p.slots && blockIdx.x < p.rows >> p.log_rows) {
+  if (p.gap == 0 && blockIdx.x < p.rows >> p.log_rows) {
     return body(Transfer<Bits, kItems, Layout::kPacked>{p});
   }
   body(Transfer<Bits, kItems, Layout::kVectors>{p});
@@ -163,7 +183,9 @@ __global__ __launch_bounds__(SortTuning::kMaxThreads) void sort_rows(
                                      p.log_slots};
   sort.order.sign = kFloat ? KeyOrder<Bits>::kSign : 0;  // as a constant, it folds
 
-  with_transfer<kItems>(p, [&](const auto& transfer) { transfer.load(values, sort.padding()); });
+  with_transfer<kItems>(p, [&](const auto& transfer) {
+    transfer.load(values, sort.row, sort.network.thread, sort.padding());
+  });
   __syncthreads();
   sort.run();
   if (p.picked.values) return store_picks<Bits, kItems>(p, values, positions);
@@ -193,11 +215,12 @@ void launch_network(const Stream& stream, const SortProblem& problem, const Sort
                               problem.rows(),
                               problem.inner,
                               static_cast<int>(problem.length),
-                              static_cast<int>(shape.slots),
+                              static_cast<int>(shape.slots - problem.length),
                               shape.log_slots,
                               shape.log_rows,
                               static_cast<int>(shape.value_pitch),
                               static_cast<int>(shape.word_pitch),
+                              static_cast<uint32_t>(ceil_div(int64_t{1} << 31, problem.length)),
                               problem.length % width == 0 && is_aligned(args.input, 16) &&
                                   is_aligned(args.values, 16) && is_aligned(args.indices.data, 16),
                               1,
