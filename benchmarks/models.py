@@ -34,6 +34,7 @@ MODELS = {
     "sampler": (unedited.sampler, {"eager": 1.3}),
     "experts": (unedited.experts, {"eager": 1.5}),
 }
+HOST_BOUND_TURNS = {unedited.schnet: 3, unedited.gin: 7}
 TOLERANCE = 2e-2  # of the results' norm, against the step without the switch: TF32 is coarse
 
 
@@ -78,7 +79,10 @@ def race(make: Callable[..., unedited.Model], group: str, options: argparse.Name
         require(error <= TOLERANCE, f"the results without the switch, off by {error:.2g}")
 
     peers = [Peer("PyTorch", plain, compiled)]
-    return Race(model.name, ours, check, peers, weigh=group == "eager", compiled=compiled)
+    turns = HOST_BOUND_TURNS.get(make, 1)
+    return Race(
+        model.name, ours, check, peers, weigh=group == "eager", compiled=compiled, turns=turns
+    )
 
 
 def entries(options: argparse.Namespace) -> Iterator[Entry]:
@@ -89,7 +93,7 @@ def entries(options: argparse.Namespace) -> Iterator[Entry]:
 
 
 def main() -> int:
-    options = runner.make_parser("benchmarks.models", __doc__, budget_ms=300).parse_args()
+    options = runner.make_parser("benchmarks.models", __doc__, budget_ms=150).parse_args()
     tf32 = torch.backends.cuda.matmul.allow_tf32
     try:
         return runner.conclude(runner.run(entries, options, compiled_groups=("compiled",)))

@@ -1,6 +1,7 @@
 """One race: check our result, time it and its peers, and judge it against a target."""
 
 import math
+import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -33,6 +34,7 @@ class Race:
     host_bound: bool = False
     weigh: bool = False  # whether to measure peak memory too
     compiled: bool = False  # whether `ours` goes through torch.compile
+    turns: int = 1  # that `ours` and a lone peer each take, since a host's speed drifts
 
 
 @dataclass
@@ -109,7 +111,12 @@ def run_entry(entry: Entry, meter: Meter, bandwidth: float, use_compiled: bool) 
         race = entry.prepare()
         result.problem = race.problem
         race.check(race.ours())
-        result.ours_ms = meter.time(race.ours, host_bound=race.host_bound)
+        if race.turns > 1:
+            (peer,) = race.peers
+            times = [(meter.time(race.ours), meter.time(peer.call)) for _ in range(race.turns)]
+            result.ours_ms, peer.ms = map(statistics.median, zip(*times))
+        else:
+            result.ours_ms = meter.time(race.ours, host_bound=race.host_bound)
         if race.compulsory_bytes is not None and not race.host_bound:
             result.floor_ms = race.compulsory_bytes / bandwidth * 1e3
         peers = [peer for peer in race.peers if use_compiled or not peer.compiled]
