@@ -68,8 +68,8 @@ def segment_problems(draw):
 
 def as_given(data, x, device):
     """x on the device, in any layout, and now and then expanded along a dim."""
-    x = lay_out(x.to(device), data.draw(layouts, "layout"))
-    if x.numel() and data.draw(st.integers(0, 5), "expanded if 5") == 5:
+    x = lay_out(x.to(device), data.draw(layouts, label="layout"))
+    if x.numel() and data.draw(st.integers(0, 5), label="expanded if 5") == 5:
         return x.narrow(data.draw(st.integers(0, x.dim() - 1)), 0, 1).expand(x.shape)
     return x
 
@@ -77,7 +77,7 @@ def as_given(data, x, device):
 def any_values(data, shape, dim, dtype):
     if not math.prod(shape):
         return torch.empty(shape, dtype=dtype)
-    kind = data.draw(st.sampled_from([*KEY_KINDS, "mixed"]), "keys")
+    kind = data.draw(st.sampled_from([*KEY_KINDS, "mixed"]), label="keys")
     moved = torch.empty(shape, device="meta").movedim(dim, -1).shape
     keys = make_keys(kind, math.prod(moved[:-1]), shape[dim], dtype, "cpu")
     return keys.reshape(moved).movedim(-1, dim)
