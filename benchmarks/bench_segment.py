@@ -142,6 +142,29 @@ class SegmentProblem:
         ours = partial(function, self.data, self.ids, dim=0, dim_size=self.segments)
         return Race(str(self), ours, check, [operator], host_bound=self.host_bound)
 
+    def sum_of_elements(self) -> Race:
+        data, size = self.data, self.segments
+        index = make_ids(self.spread, data.numel(), size, self.device).view_as(data)
+
+        def plain(terms: Tensor) -> Tensor:
+            return peers.zeros_for(terms, size).scatter_add_(0, index, terms)
+
+        def check(out: Tensor) -> None:
+            require_close(out, plain(data.double()), plain(data.abs().double()), self.dtype)
+
+        ours = partial(torch_scatter.scatter_sum, data, index, 0, dim_size=size)
+        rivals = [Peer("scatter_add_", partial(plain, data))]
+        compulsory = data.nbytes + index.nbytes + self.table.nbytes
+        return Race(str(self), ours, check, rivals, compulsory)
+
+    def sum_between_offsets(self) -> Race:
+        """The ids must be sorted."""
+        offsets = torch.searchsorted(self.ids, torch.arange(self.segments + 1, device=self.device))
+        plain = partial(torch.segment_reduce, self.data, "sum", offsets=offsets, unsafe=True)
+        ours = partial(torch_scatter.segment_csr, self.data, offsets)
+        compulsory = self.data.nbytes + offsets.nbytes + self.table.nbytes
+        return Race(str(self), ours, self._check_sum, [Peer("segment_reduce", plain)], compulsory)
+
     def _race(self, ours: Call, check: Check, rivals: Sequence[Peer], other_bytes: int) -> Race:
         compulsory = self.data.untyped_storage().nbytes() + self.ids.nbytes + other_bytes
         return Race(str(self), ours, check, rivals, compulsory, self.host_bound)
@@ -296,6 +319,12 @@ LAYOUTS = {
     "L1": (SegmentProblem(1_166_243, 64, 169_343, layout="column-major"), 1.5),
     "L2": (SegmentProblem(1_166_243, 64, 169_343, layout="expanded"), 2),
 }
+# row: problem, group, target
+SCATTER_LAYOUTS = {
+    "L3": (SegmentProblem(1_166_243, 16, 169_343), "elements", 1),
+    "L4": (SegmentProblem(1_166_243, 1, 169_343, spread="sorted"), "csr", 0.8),
+    "L5": (SegmentProblem(1_166_243, 64, 169_343, spread="sorted"), "csr", 1),
+}
 SOFTMAX = SegmentProblem(2**22, 8, 200_000)
 
 COMPILED_GROUPS = ("add", "add-det", "mean", "mean-det", "segments", "select", "mean-bw")
@@ -319,6 +348,11 @@ TABLES = [
         },
         charted=("mean", "max"),
     ),
+    Table(
+        "scatter",
+        "Other forms of index",
+        {"elements": "`scatter_sum`, an id for each element", "csr": "`segment_csr`"},
+    ),
     Table("softmax", "Softmax", {"softmax": "`segment_softmax`", "softmax-bw": "Its backward"}),
 ]
 
@@ -327,11 +361,15 @@ def entries(options: argparse.Namespace) -> Iterator[Entry]:
     for_gpu = options.rows == "cuda"
     for row, (problem, *targets) in (GPU_SEGMENTS if for_gpu else CPU_SEGMENTS).items():
         yield from _segment_entries(row, problem.on(options.device, options.scale), *targets)
+    for row, (problem, target) in LAYOUTS.items():
+        problem = problem.on(options.device, options.scale)
+        yield Entry("add", row, problem.add, faster(target if for_gpu else 1))
+        yield Entry("add-det", row, partial(problem.add, deterministic=True))
+    for row, (problem, group, target) in SCATTER_LAYOUTS.items():
+        problem = problem.on(options.device, options.scale)
+        race = problem.sum_between_offsets if group == "csr" else problem.sum_of_elements
+        yield Entry(group, row, race, faster(target if for_gpu else 1))
     if for_gpu:
-        for row, (problem, target) in LAYOUTS.items():
-            problem = problem.on(options.device, options.scale)
-            yield Entry("add", row, problem.add, faster(target))
-            yield Entry("add-det", row, partial(problem.add, deterministic=True))
         softmax = SOFTMAX.on(options.device, options.scale)
         yield Entry("softmax", "G12", softmax.softmax, faster(2))
         yield Entry("softmax-bw", "G12", softmax.softmax_backward, faster(2))

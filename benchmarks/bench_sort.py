@@ -107,10 +107,10 @@ GPU_SORTS = {
     "S6": (SortProblem((32768, 1024), float64), 2.5, 2.5),
     "S7": (SortProblem((65536, 1024), keys="close"), 1.5, 2.5),
     "S8": (SortProblem((16384, 4096)), 2.5, 3),
-    "S9": (SortProblem((2048, 32768)), 2, 2),
-    "S10": (SortProblem((256, 131072)), 1.8, 1),
+    "S9": (SortProblem((2048, 32768)), 6, 2),
+    "S10": (SortProblem((256, 131072)), 4.5, 1),
     "S11": (SortProblem((256, 131072), bfloat16), 1.5, 1),
-    "S12": (SortProblem((1, 2**26)), 1.2, 1),
+    "S12": (SortProblem((1, 2**26)), 1.6, 1),
     "S13": (SortProblem((1024, 65536), dim=0), 3, 3),
 }
 CPU_SORTS = {

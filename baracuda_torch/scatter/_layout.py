@@ -11,6 +11,7 @@ from .._core.arguments import check_id_dtype
 from .._core.shapes import Shape, wrap_dim
 from .._core.torch_private import is_exporting
 from .._errors import invalid
+from .._ops.element_ids import element_ids
 from .._ops.segment import index_select, segment_sum
 from .._ops.segments import Segments, resolve_num_segments, skipping_segments
 
@@ -202,11 +203,8 @@ def _from_index(op: str, index: Tensor, shape: Shape, dim: int, size: int) -> La
     if is_eager and before * size * after >= 2**63:
         raise invalid(op, "the result must have fewer than 2**63 elements", f"size {size}")
     span = (*outer, shape[dim], *inner)
-    index = index.reshape(index.shape[varying[0] : varying[-1] + 1]).long().expand(span)
-    index = index.reshape(before, shape[dim], after)
-    starts = torch.arange(before, device=index.device).reshape(before, 1, 1) * (size * after)
-    places = torch.add(starts + torch.arange(after, device=index.device), index, alpha=after)
-    ids = torch.where((index >= 0) & (index < size), places, -1).flatten()
+    index = index.reshape(index.shape[varying[0] : varying[-1] + 1]).expand(span)
+    ids = element_ids(index.reshape(before, shape[dim], after), size)
     return Layout(ids, dim, shape[dim], size, outer, inner)
 
 

@@ -32,4 +32,10 @@ void find_offsets(const Stream& stream, Indices sorted_ids, int64_t rows, int64_
   if constexpr (kHasCuda) gpu::find_offsets(stream, sorted_ids, rows, segments, offsets);
 }
 
+void number_elements(const Stream& stream, const ElementIds& ids) {
+  if (ids.shape.elements() == 0) return;
+  if (!stream.target.cuda) return cpu::number_elements(ids);
+  if constexpr (kHasCuda) gpu::number_elements(stream, ids);
+}
+
 }  // namespace baracuda

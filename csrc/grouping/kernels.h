@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "common/workspace.h"
+#include "grouping/element_ids.h"
 #include "primitives/row_problem.h"
 
 namespace baracuda {
@@ -25,7 +26,7 @@ size_t group_workspace(int64_t rows, int64_t segments, bool wide, const Target& 
 // How many times a GPU reads and writes the ids to group them.
 int group_passes(int64_t segments);
 
-// These three serve both devices. `offsets` has one more entry than there are segments.
+// These four serve both devices. `offsets` has one more entry than there are segments.
 void group(const Stream& stream, Ids ids, int64_t rows, int64_t segments, MutableGrouping out,
            void* workspace);
 // The same without a sort, and each row's id too. It is a valid grouping whatever the offsets hold.
@@ -34,12 +35,14 @@ void group_offsets(const Stream& stream, Indices offsets, int64_t rows, int64_t 
 // Segment k is the places offsets[k] up to offsets[k + 1] of a grouping.
 void find_offsets(const Stream& stream, Indices sorted_ids, int64_t rows, int64_t segments,
                   MutableIndices offsets);
+void number_elements(const Stream& stream, const ElementIds& ids);
 
 namespace cpu {
 void group(Indices ids, int64_t rows, int64_t segments, MutableGrouping out, void* workspace);
 void group_offsets(Indices offsets, int64_t rows, int64_t segments, int64_t* ids,
                    MutableGrouping out);
 void find_offsets(Indices sorted_ids, int64_t rows, int64_t segments, MutableIndices offsets);
+void number_elements(const ElementIds& ids);
 }  // namespace cpu
 
 namespace gpu {
@@ -49,6 +52,7 @@ void group_offsets(const Stream& stream, Indices offsets, int64_t rows, int64_t 
                    int64_t* ids, MutableGrouping out);
 void find_offsets(const Stream& stream, Indices sorted_ids, int64_t rows, int64_t segments,
                   MutableIndices offsets);
+void number_elements(const Stream& stream, const ElementIds& ids);
 // Counts each segment's rows. The grouping may be absent.
 void count_rows(const Stream& stream, Indices ids, Grouping grouping, int64_t rows,
                 int64_t segments, MutableIndices counts);

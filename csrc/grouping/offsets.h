@@ -14,8 +14,9 @@ struct OffsetRows {
 
   // For a row in [begin, end). A binary search never falls as the row rises, even if the offsets
   // do.
-  BARACUDA_INLINE int64_t segment_of(int64_t row) const {
-    return first_place(offsets, 1, segments, row + 1) - 1;
+  BARACUDA_INLINE int64_t segment_of(int64_t row) const { return segment_of(row, 0, segments - 1); }
+  BARACUDA_INLINE int64_t segment_of(int64_t row, int64_t first, int64_t last) const {
+    return first_place(offsets, first + 1, last + 1, row + 1) - 1;
   }
 
   // Rows before the first offset and after the last are skipped, and so go last. `out` may be

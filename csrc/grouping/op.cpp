@@ -1,4 +1,4 @@
-// What a Segments is made with: groupings from ids and from offsets, and offsets from a grouping.
+// Between ids, groupings and offsets: what a Segments is made with, and the torch-scatter layer.
 #include "grouping/paired_rows.h"
 
 namespace baracuda {
@@ -77,12 +77,25 @@ Tensor offsets_of_grouping(Tensor tensor, int64_t segments) {
   return out.tensor;
 }
 
+Tensor element_ids(Tensor tensor, int64_t size, bool wide) {
+  const Call call("scatter", tensor);
+  const Operand index = call.contiguous(call.operand("index", tensor, DTypes::kIndices));
+  if (index.rank != 3) fail(call.op, "the index must be 3-D, got ", to_string(index.shape()));
+  const int64_t places = checked_elements(call.op, index.shape_with(1, size));
+  if (!wide && needs_wide_positions(places))
+    fail(call.op, "int32 ids name fewer than 2^31 - 1 places, got ", places);
+  const Operand out = call.allocate({index.numel}, wide ? DType::kInt64 : DType::kInt32);
+  number_elements(call.stream, {index.lines(1), index.indices(), size, out.mutable_indices()});
+  return out.tensor;
+}
+
 void add_kernels(Library& m) {
   m.impl("_group", TORCH_BOX(&group_ids));
   m.impl("_checked_group", TORCH_BOX(&checked_group));
   m.impl("_group_offsets", TORCH_BOX(&grouping_of_offsets));
   m.impl("_ids_from_offsets", TORCH_BOX(&ids_from_offsets));
   m.impl("_offsets", TORCH_BOX(&offsets_of_grouping));
+  m.impl("_element_ids", TORCH_BOX(&element_ids));
 }
 
 }  // namespace
@@ -95,6 +108,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(baracuda, m) {
       "grouping)");
   m.def("_ids_from_offsets(Tensor offsets, SymInt num_rows) -> Tensor");
   m.def("_offsets(Tensor grouping, SymInt num_segments) -> Tensor");
+  m.def("_element_ids(Tensor index, SymInt size, bool wide) -> Tensor");
 }
 
 BARACUDA_KERNELS(add_kernels)

@@ -5,12 +5,11 @@ from support import reference
 from support.dense import membership, mix
 from support.generators import make_ids, small_integers
 from support.records import Bad, Record
-from support.segment_problems import (
-    four_ids,
-)
+from support.segment_problems import four_ids
 from torch import zeros
 
 import baracuda_torch as bt
+from baracuda_torch._ops.element_ids import element_ids
 
 
 def sum_between(data, offsets):
@@ -39,6 +38,21 @@ def dense_members(ids, size):
     keys = torch.where((ids >= 0) & (ids < size), ids, size)
     offsets = (keys < torch.arange(size + 1, device=ids.device).unsqueeze(1)).sum(1)
     return torch.cat([keys.argsort(stable=True), offsets, offsets[1:] - offsets[:-1]])
+
+
+def dense_element_ids(index, size):
+    before, _, after = index.shape
+    places = torch.arange(before * size * after, device=index.device).view(before, size, after)
+    kept = (index >= 0) & (index < size)
+    return torch.where(kept, places.gather(1, index.long() * kept), -1).flatten()
+
+
+def elements_problem(shape, size, index_dtype=torch.int64):
+    return lambda f: f(torch.randint(-1, size + 1, shape, dtype=index_dtype), size)
+
+
+def two_matrices(ids):
+    return torch.stack([ids, ids.flip(0)], 1).expand(2, -1, -1)
 
 
 RECORDS = [
@@ -73,6 +87,22 @@ RECORDS = [
             Bad("int32 or int64", "float32", lambda f: f(zeros(4), zeros(4))),
         ],
         ways={"prepared": sum_between},
+    ),
+    Record(
+        "element_ids",
+        dense=dense_element_ids,
+        samples={"places": lambda f, x, t, i: f(two_matrices(i), t.shape[0]) * x[0, 0]},
+        reference=dense_element_ids,
+        problems={
+            "first dim": elements_problem((1, 701, 3), 40),
+            "middle dim": elements_problem((7, 2001, 5), 9, torch.int32),
+            "last dim": elements_problem((300, 5, 1), 4),
+            "no rows": elements_problem((1, 0, 3), 4),
+        },
+        bad_calls=[
+            Bad("int32 or int64", "float32", lambda f: f(zeros(1, 2, 2), 2), name="scatter")
+        ],
+        ways={"prepared": element_ids},
     ),
 ]
 

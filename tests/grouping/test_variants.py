@@ -27,3 +27,11 @@ def test_wide_grouping(device, rows):
 def test_offsets(device):
     segments = bt.Segments.from_offsets(torch.tensor([1, 1, 300, 700]).to(device), 701)
     assert bt.segment_sum(torch.ones(701).to(device), segments).tolist() == [0, 299, 400]
+
+
+def test_elements_of_a_table_beyond_int32(device):
+    op, size = torch.ops.baracuda._element_ids, 2**31
+    index = torch.tensor([[[size - 1, 0]], [[size, 1]]], device=device)
+    assert op(index, size, True).tolist() == [2 * size - 2, 1, -1, 2 * size + 3]
+    with pytest.raises(RuntimeError, match="int32 ids name fewer"):
+        op(index, size, False)
