@@ -13,6 +13,9 @@ from hypothesis import HealthCheck, settings
 os.environ["TORCHINDUCTOR_CACHE_DIR"] = tempfile.mkdtemp(prefix="baracuda-inductor-")
 atexit.register(shutil.rmtree, os.environ["TORCHINDUCTOR_CACHE_DIR"], ignore_errors=True)
 
+# For the processes of pytest-xdist, whose spinning threads would take each other's cores.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 pytest.register_assert_rewrite("support")
 
 _PATIENT = settings(deadline=None, database=None, suppress_health_check=list(HealthCheck))
