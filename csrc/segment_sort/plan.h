@@ -10,7 +10,7 @@ namespace baracuda::gpu {
 struct SegmentSortTuning {
   // Up to this length, each key is ranked by counting.
   static constexpr int kMaxShort = 32;
-  static constexpr int kShortItems = 4;
+  static constexpr int kShortItems = 8;
   // Longer segments are cut into pieces, which the network sorts in classes of one padded size.
   static constexpr int kMaxPiece = SelectTuning::kMaxSortedSegment;
   static constexpr int kLogMaxPiece = ceil_log2(kMaxPiece);

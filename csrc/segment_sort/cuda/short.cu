@@ -15,7 +15,8 @@ constexpr int kGroup = 4;
 constexpr int kTile = kSlots - Tuning::kMaxShort;
 
 template <class Bits>
-__global__ __launch_bounds__(kBlockThreads, resident_blocks(sizeof(Bits) == 8 ? 4 : 5)) void rank_by_counting(
+__global__
+__launch_bounds__(kBlockThreads, resident_blocks(sizeof(Bits) == 8 ? 3 : 4)) void rank_by_counting(
     const __grid_constant__ SegmentSortJob job, WordOrder<Bits> order, uint32_t lines,
     const PieceBuffers::Counters* counters) {
   await_earlier_kernels();

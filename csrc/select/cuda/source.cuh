@@ -114,6 +114,9 @@ struct Source {
         return first + (vector + item / kWidth * blockDim.x) * kWidth + item % kWidth;
       };
       const Batch batch = load(first, vector, vectors);
+      // Between them, the threads ask for the block's next batch.
+      const uint32_t ahead = vector - threadIdx.x + kVectors * (blockDim.x + threadIdx.x);
+      if (!grouped && ahead < vectors) prefetch(data + first + ahead * kWidth);
       uint32_t present = 0;
 #pragma unroll
       for (int v = 0; v < kVectors; ++v) {
@@ -140,7 +143,8 @@ struct Source {
 
  private:
   static constexpr int kWidth = kVectorWidth<Bits>;
-  static constexpr int kVectors = kWidth > 8 ? 2 : 4;  // a thread's items fit the bits of a mask
+  // A thread's items fit the bits of a mask, and 64-bit ones must leave registers for their words.
+  static constexpr int kVectors = sizeof(Bits) == 8 ? 4 : 32 / kWidth;
   static constexpr int kItems = kVectors * kWidth;
 
   // A thread's elements, packed as they are in memory.
