@@ -160,7 +160,8 @@ class SegmentProblem:
     def sum_between_offsets(self) -> Race:
         """The ids must be sorted."""
         offsets = torch.searchsorted(self.ids, torch.arange(self.segments + 1, device=self.device))
-        plain = partial(torch.segment_reduce, self.data, "sum", offsets=offsets, unsafe=True)
+        rows = self.data.view(self.rows, -1)  # For once, PyTorch is far slower on a vector.
+        plain = partial(torch.segment_reduce, rows, "sum", offsets=offsets, unsafe=True)
         ours = partial(torch_scatter.segment_csr, self.data, offsets)
         compulsory = self.data.nbytes + offsets.nbytes + self.table.nbytes
         return Race(str(self), ours, self._check_sum, [Peer("segment_reduce", plain)], compulsory)
