@@ -21,6 +21,10 @@ struct SortTuning {
   static constexpr int item_step(int element_size) {
     return element_size == 2 || element_size == 4 ? 4 : long_items(element_size);
   }
+  // Threads with fewer keys would take as many registers as the rest, unless more must fit.
+  static constexpr int resident_threads(int element_size, int items) {
+    return element_size == 4 && items > kShortItems && items <= 24 ? 768 : kMaxThreads;
+  }
 
   static constexpr int kRadixDigitBits = 8;
   // 64-bit keys are sorted by a prefix, once the passes saved outweigh the launches added.

@@ -151,14 +151,16 @@ struct RowSort {
       words[i] = prefix * (Value::negative(values[i]) ? -step : step) + (0x80000000 + slot(i));
     }
     const int filled = length - static_cast<int>(slot(0));
-    if (filled >= kItems) return;
+    // After a branch that splits a warp, the compiler would guard every loop of the network.
+    if (__all_sync(kWholeWarp, filled >= kItems)) return;
     const Bits last = order.last();
+    Values padded;
 #pragma unroll
     for (int i = 0; i < kItems; ++i) {
-      if (i < filled) continue;
-      words[i] = ~slot_mask() | slot(i);
-      row.chunk(network.thread)[i] = last;
+      words[i] = i < filled ? words[i] : ~slot_mask() | slot(i);
+      padded[i] = i < filled ? values[i] : last;
     }
+    row.store(network.thread, padded);
   }
 
   // Odd-even transposition, which is stable. False if the block's rows are still out of order.

@@ -37,8 +37,8 @@ struct Transfer {
   __device__ __forceinline__ void visit(char* tile, int pitch, Element* array,
                                         const Body& body) const {
     const int64_t first_row = int64_t{blockIdx.x} << p.log_rows;
-    // Narrow keys are loaded through registers, and too many at once would crowd out other blocks.
-    [[maybe_unused]] constexpr int kUnroll = sizeof(Bits) < 4 && kItems > 24 ? kItems / 4 : kItems;
+    // Unrolled whole, these loops would take more registers than the sort does.
+    [[maybe_unused]] constexpr int kUnroll = kItems > 8 ? kItems / 4 : kItems;
     // Read anew in each visit, or the load's addresses would stay in registers all through the
     // sort.
     uint32_t thread;
@@ -80,7 +80,7 @@ struct Transfer {
 
   __device__ __forceinline__ void load(char* values, const SharedRow<Bits, kItems>& own_row,
                                        int thread, Bits padding) const {
-    if constexpr (kLayout != Layout::kPacked) {
+    if (kLayout != Layout::kPacked && p.gap > 0) {
       Bits blank[kItems];
 #pragma unroll
       for (Bits& item : blank) item = padding;
@@ -103,10 +103,13 @@ struct Transfer {
   template <class From, int kGroup, class To>
   __device__ __forceinline__ void write(char* tile, int pitch, To* out) const {
     visit<From, kGroup>(tile, pitch, out, [&](const From* slot, To* element, bool present) {
-      Vector<From, kGroup> held{};
-      if (present) held = vector_at<kGroup>(slot);
-      if (present)
-        vector_at<kGroup>(element) = Vector<To, kGroup>::of([&](int i) { return held[i]; });
+      // Finding the address outside the condition keeps that from becoming a branch, and the next
+      // slot's load from waiting for this one's.
+      uint32_t address = __cvta_generic_to_shared(slot);
+      if constexpr (kLayout != Layout::kPacked) asm volatile("" : "+r"(address));
+      if (!present) return;
+      const auto held = vector_at<kGroup>(static_cast<From*>(__cvta_shared_to_generic(address)));
+      vector_at<kGroup>(element) = Vector<To, kGroup>::of([&](int i) { return held[i]; });
     });
   }
 
@@ -165,7 +168,7 @@ __device__ __forceinline__ void store_picks(const Params<Bits>& p, char* values,
 }
 
 template <class Bits, bool kFloat, int kItems>
-__global__ __launch_bounds__(SortTuning::kMaxThreads) void sort_rows(
+__global__ __launch_bounds__(SortTuning::resident_threads(sizeof(Bits), kItems)) void sort_rows(
     const __grid_constant__ Params<Bits> p) {
   await_earlier_kernels();
   extern __shared__ uint4 shared[];
