@@ -131,6 +131,18 @@ def _segment_points() -> Iterator[Point]:
         )
 
 
+def _layout_points() -> Iterator[Point]:
+    forms = [
+        ("column-major", {"layout": "column-major"}, {"add": SegmentProblem.add}),
+        ("expanded", {"layout": "expanded"}, {"add": SegmentProblem.add}),
+        ("an id for each element", {}, {"elements": SegmentProblem.sum_of_elements}),
+        ("offsets", {"spread": "sorted"}, {"csr": SegmentProblem.sum_between_offsets}),
+    ]
+    for (line, changes, operators), width in product(forms, (3, 8, 33, 128, 1024)):
+        problem = replace(_of_width(width, 2**25, float32), **changes)
+        yield "layout", line, width, problem, operators
+
+
 def _bar(operator: str, problem: Problem) -> float | None:
     """The least ratio that the point should reach."""
     is_sort = isinstance(problem, SortProblem)
@@ -153,7 +165,7 @@ def _grows_in_proportion(r: Result) -> bool:
 
 
 def entries(options: argparse.Namespace) -> Iterator[Entry]:
-    for points in (_sort_points(), _segment_points()):
+    for points in (_sort_points(), _segment_points(), _layout_points()):
         for series, line, x, unscaled, operators in points:
             problem = unscaled.on(options.device, options.scale)
             for operator, make_race in operators.items():

@@ -24,6 +24,8 @@ OPERATOR_NAMES = {
     "mean-bw": "segment_mean_backward",
     "max": "segment_max",
     "softmax": "segment_softmax",
+    "elements": "scatter_sum",
+    "csr": "segment_csr",
     "aggregate": "aggregate",
     "edge-dot": "edge_dot",
 }
@@ -37,6 +39,7 @@ SERIES = {
     "ids": ("Segment operators, by distribution of ids", "row width"),
     "last": ("Ids along the last dim", "ids"),
     "sparse": ("Few rows and a large table", "rows"),
+    "layout": ("Other layouts of data and ids", "row width"),
     "graph-width": ("Graphs, by row width", "row width"),
     "graph-degree": ("Graphs, by edges for each node", "mean degree"),
     "graph-skew": ("Graphs, by skew", "exponent of the power law"),
