@@ -140,7 +140,8 @@ struct Steps {
 
 // Lanes lie over columns first, and then over steps.
 template <class T>
-__global__ __launch_bounds__(Tuning::kThreads, resident_blocks(sizeof(T) == 8 ? 4 : 5)) void scan_tiles(
+__global__
+__launch_bounds__(Tuning::kThreads, resident_blocks(sizeof(T) == 8 ? 4 : 5)) void scan_tiles(
     const __grid_constant__ ScanJob job, const __grid_constant__ ScanBuffers shape) {
   await_earlier_kernels();
   using Sum = RunningSum<T, float>;

@@ -43,7 +43,8 @@ __global__ __launch_bounds__(kBlockThreads) void gather_flat(
 #pragma unroll
   for (int k = 0; k < kBatch; ++k) {
     if (first + k * kBlockThreads >= count) break;
-    store_once(out + k * kBlockThreads, in_range(ids[k], p.segments) ? reader.finish(fetched[k]) : Result{});
+    store_once(out + k * kBlockThreads,
+               in_range(ids[k], p.segments) ? reader.finish(fetched[k]) : Result{});
   }
   p.ids.check(strays);
 }
