@@ -151,6 +151,9 @@ def test_bad_id_raises(end, bad):
 
 
 def test_orderings_compile_and_export(device):
+    if device == "cpu" and torch.__version__ < "2.12":
+        pytest.skip("this PyTorch cannot compile its own quantile on the CPU")
+
     class Ordered(torch.nn.Module):
         def forward(self, x):
             return x.quantile(0.3, 0), x.sort(0).values, x.topk(2).values, x.median(0).values
