@@ -21,9 +21,10 @@ struct SortTuning {
   static constexpr int item_step(int element_size) {
     return element_size == 2 || element_size == 4 ? 4 : long_items(element_size);
   }
-  // Threads with fewer keys would take as many registers as the rest, unless more must fit.
+  // Caps the registers of 32-bit keys, of which the compiler would take more than they repay.
   static constexpr int resident_threads(int element_size, int items) {
-    return element_size == 4 && items > kShortItems && items <= 24 ? 768 : kMaxThreads;
+    if (element_size != 4 || items == kShortItems) return kMaxThreads;
+    return items <= 24 ? 768 : 640;
   }
 
   static constexpr int kRadixDigitBits = 8;
