@@ -68,7 +68,7 @@ struct RadixBuffers {
   RowSummary* summaries;
   void* histograms;   // [row][pass][bin]
   void* tile_counts;  // [pass][row][tile][bin]
-  // One side of the passes' ping-pong. The outputs serve as the other.
+  // One side of the passes' ping-pong. The outputs serve as the other. Pairs take both arrays.
   void* keys;
   void* positions;
 };

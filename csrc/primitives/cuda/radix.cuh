@@ -62,6 +62,7 @@ __global__ __launch_bounds__(kThreads) void count_digits(const __grid_constant__
   __shared__ uint32_t counts[kMaxPasses << Io::kDigitBits];
   __shared__ unsigned long long block_varying;
   const int bins = p.passes << p.digit_bits;
+#pragma unroll 1
   for (int i = threadIdx.x; i < bins; i += kThreads) counts[i] = 0;
   if (threadIdx.x == 0) block_varying = 0;
   __syncthreads();
@@ -96,9 +97,7 @@ __global__ __launch_bounds__(kThreads) void count_digits(const __grid_constant__
       for (int pass = 0; pass < p.passes; ++pass) {
         uint32_t* const own = counts + (pass << p.digit_bits);
 #pragma unroll
-        for (int k = 0; k < kBatch; ++k) {
-          if (at(k) < count) atomicAdd(own + p.digit(keys[k], pass), 1u);
-        }
+        for (int k = 0; k < kBatch; ++k) atomicAdd(own + p.digit(keys[k], pass), 1u);
       }
       if (unsorted) continue;
       Key previous[kBatch];
@@ -106,6 +105,12 @@ __global__ __launch_bounds__(kThreads) void count_digits(const __grid_constant__
 #pragma unroll
       for (int k = 0; k < kBatch; ++k) unsorted |= previous[k] > keys[k];
       unsorted = __any_sync(kWholeWarp, unsorted);
+    }
+    // Threads past the end counted the last key again: a branch at each key would cost far more.
+    if (threadIdx.x < p.passes) {
+      atomicSub(
+          counts + (threadIdx.x << p.digit_bits) + p.digit(io.key(input[count - 1]), threadIdx.x),
+          round_up(count, kBatch * kThreads) - count);
     }
   });
 
@@ -195,11 +200,48 @@ struct Tile {
   Key keys[kSize];  // only `tile_keys` of them are allocated
 };
 
-// Threads past the tile's end read its last element, so that a batch of loads needs no branch.
-template <class Io, class Index, class Value>
+// A row between two passes. Where there is room, each key lies beside its position: a bin's part of
+// a tile is then one write of twice the length, which DRAM takes faster.
+template <class Io>
+struct Entries {
+  using Key = typename Io::Key;
+  using Position = typename Io::Position;
+  static constexpr bool kCanPair = sizeof(Key) == 4 && sizeof(Position) == 4;
+
+  // The last pass reads the workspace, since it writes the outputs.
+  __device__ Entries(const Io& io, const Params& p, int64_t start, int passes_left) {
+    const bool in_outputs = passes_left % 2;
+    paired = kCanPair && (!in_outputs || io.indices.wide);
+    if (in_outputs) {
+      positions = static_cast<Position*>(io.indices.from(start).data);
+      keys = paired ? reinterpret_cast<Key*>(positions) : io.values + start;
+    } else {
+      positions = static_cast<Position*>(p.buffers.positions) + start;
+      keys = static_cast<Key*>(p.buffers.keys) + (paired ? 2 * start : start);
+    }
+    if (paired) positions = reinterpret_cast<Position*>(keys + 1);
+  }
+
+  // Calls body(stride), with the stride of both arrays as a constant.
+  template <class Body>
+  __device__ __forceinline__ void with_stride(const Body& body) const {
+    if constexpr (kCanPair) {
+      if (paired) return body(std::integral_constant<int, 2>{});
+    }
+    body(std::integral_constant<int, 1>{});
+  }
+
+  Key* keys;
+  Position* positions;
+  bool paired;
+};
+
+// Calls put(rank, value_of(key, position), position) for the ranks below `length`. Threads past the
+// tile's end read its last element, so that a batch of loads needs no branch.
+template <class Io, class Value, class Put>
 __device__ __forceinline__ void write_tile(const Tile<Io>& tile, const Params& p, int pass,
-                                           int count, typename Io::Key* values, Index* indices,
-                                           uint64_t length, const Value& value_of) {
+                                           int count, uint64_t length, const Value& value_of,
+                                           const Put& put) {
   constexpr int kBatch = Tile<Io>::kItems % 5 == 0 ? 5 : 4;
 #pragma unroll 1
   for (int base = threadIdx.x; base < count; base += kBatch * kThreads) {
@@ -214,9 +256,7 @@ __device__ __forceinline__ void write_tile(const Tile<Io>& tile, const Params& p
     }
 #pragma unroll
     for (int k = 0; k < kBatch; ++k) {
-      if (base + k * kThreads >= count || ranks[k] >= length) continue;
-      indices[ranks[k]] = positions[k];
-      values[ranks[k]] = keys[k];
+      if (base + k * kThreads < count && ranks[k] < length) put(ranks[k], keys[k], positions[k]);
     }
   }
 }
@@ -269,14 +309,6 @@ __global__ __launch_bounds__(kThreads, 2) void scatter_digit(const __grid_consta
   for (int later = pass + 1; later < p.passes; ++later) {
     passes_left += p.digit(summary.varying_bits, later) != 0;
   }
-  // The last pass reads the workspace, since it writes the outputs.
-  const auto key_buffer = [&](int left) {
-    return left % 2 ? io.values + start : static_cast<Key*>(p.buffers.keys) + start;
-  };
-  const auto position_buffer = [&](int left) {
-    return left % 2 ? static_cast<Position*>(io.indices.from(start).data)
-                    : static_cast<Position*>(p.buffers.positions) + start;
-  };
 
   // Past the row's end, a thread holds the largest key, which ranks after every real one.
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
@@ -292,9 +324,13 @@ __global__ __launch_bounds__(kThreads, 2) void scatter_digit(const __grid_consta
 #pragma unroll
     for (int i = 0; i < kItems; ++i) keys[i] = 32 * i < own_count ? keys[i] : ~Key{0};
   } else {
-    const Key* source = key_buffer(passes_left) + offset + own;
+    const Entries<Io> from(io, p, start, passes_left);
+    from.with_stride([&](auto stride) {
+      const Key* source = from.keys + stride.value * (offset + own);
 #pragma unroll
-    for (int i = 0; i < kItems; ++i) keys[i] = 32 * i < own_count ? source[32 * i] : ~Key{0};
+      for (int i = 0; i < kItems; ++i)
+        keys[i] = 32 * i < own_count ? source[stride.value * 32 * i] : ~Key{0};
+    });
   }
 
   uint16_t* const counters = tile.counters[warp];
@@ -351,13 +387,16 @@ __global__ __launch_bounds__(kThreads, 2) void scatter_digit(const __grid_consta
       ranks[i] += counters[p.digit(keys[i], pass)];
       tile.keys[ranks[i]] = keys[i];
     }
-    const Position* source = position_buffer(passes_left) + offset + own;
+    const Entries<Io> from(io, p, start, passes_left);
     const int stored = is_first ? 0 : own_count;
+    from.with_stride([&](auto stride) {
+      const Position* source = from.positions + stride.value * (offset + own);
 #pragma unroll
-    for (int i = 0; i < kItems; ++i) {
-      positions[i] =
-          32 * i < stored ? source[32 * i] : static_cast<Position>(offset + own + 32 * i);
-    }
+      for (int i = 0; i < kItems; ++i) {
+        positions[i] = 32 * i < stored ? source[stride.value * 32 * i]
+                                       : static_cast<Position>(offset + own + 32 * i);
+      }
+    });
   }
   if (has_bin) {
     if (index > 0) {
@@ -374,14 +413,27 @@ __global__ __launch_bounds__(kThreads, 2) void scatter_digit(const __grid_consta
   __syncthreads();
 
   if (passes_left > 0) {
-    write_tile(tile, p, pass, count, key_buffer(passes_left - 1), position_buffer(passes_left - 1),
-               UINT64_MAX, [](Key key, Position) { return key; });
-    return;
+    const Entries<Io> to(io, p, start, passes_left - 1);
+    return to.with_stride([&](auto stride) {
+      write_tile(
+          tile, p, pass, count, UINT64_MAX, [](Key key, Position) { return key; },
+          [&](Position rank, Key key, Position position) {
+            if constexpr (decltype(stride)::value == 2) {
+              reinterpret_cast<uint2*>(to.keys)[rank] = make_uint2(key, position);
+            } else {
+              to.positions[rank] = position, to.keys[rank] = key;
+            }
+          });
+    });
   }
   const auto out = io.result(row);
   with_type(out.indices, [&](auto* indices) {
-    write_tile(tile, p, pass, count, out.values, indices, out.length,
-               [&](Key key, Position position) { return io.value(key, start + position); });
+    write_tile(
+        tile, p, pass, count, out.length,
+        [&](Key key, Position position) { return io.value(key, start + position); },
+        [&](Position rank, Key value, Position position) {
+          indices[rank] = position, out.values[rank] = value;
+        });
   });
 }
 
