@@ -125,7 +125,7 @@ inline bool sorts_into_prefix(Variant variant, const SelectProblem& p, const Tar
   if (variant != Variant::kSorted || p.picks.kind != Picks::Kind::kRanks || p.picks.first > 0)
     return false;
   const Variant sort = fastest_sort(p, target);
-  return sort == Variant::kMerge || (sort == Variant::kRadix && size_of(p.dtype) < 8);
+  return sort == Variant::kRadix ? size_of(p.dtype) < 8 : sort != Variant::kNetwork;
 }
 
 struct SelectBuffers {

@@ -29,6 +29,12 @@ struct SortArgs {
   }
 };
 
+// The last key of every stride of a row's sorted runs, for merging them.
+struct RunSamples {
+  void* data = nullptr;
+  uint32_t per_row = 0;
+};
+
 namespace cpu {
 Variant sort_variant(const SortProblem& problem);
 size_t sort_workspace(const SortProblem& problem);
@@ -42,7 +48,9 @@ void sort_by_network(const Stream& stream, const SortProblem& problem, const Sor
 // The same, but it writes only some ranks of each row.
 void pick_by_network(const Stream& stream, const SortProblem& problem, const void* input,
                      bool descending, const Picked& out);
-// These two take contiguous rows.
+// These three take contiguous rows. The first sorts each run of a row by itself.
+void sort_by_buckets(const Stream& stream, const SortProblem& problem, const SortArgs& args,
+                     int64_t run_length, RunSamples samples = {});
 void sort_by_merging(const Stream& stream, const SortProblem& problem, const SortArgs& args,
                      void* workspace);
 void sort_by_radix(const Stream& stream, const SortProblem& problem, const SortArgs& args,

@@ -39,20 +39,41 @@ struct SortTuning {
   static constexpr int kLogSlotsPerRun = 6;
   static constexpr int kLogMinTile = 10;
   static constexpr int kLogMaxTile = 12;
-  static constexpr int log_max_run(int element_size) { return element_size == 8 ? 12 : 13; }
+  // The first runs are as long as fills the card, between these, unless longer ones save a pass.
+  static constexpr int kLogMinRun = 12;
+  static constexpr int kLogWantedRun = 14;
+  static constexpr int kRunStep = 128;
+  static constexpr int kPrefetchedTiles = 4;  // for each multiprocessor
   static constexpr int kMaxMergePasses = 8;
-  // Merging has the longer chain of small launches. With this many keys it wins all the same:
-  // against a network row that is mostly padding, and against radix passes over 32-bit keys.
-  static constexpr int64_t kMinElementsToMerge = 1 << 22;
+  // With this many keys, what each costs outweighs the set-up of buckets, or the longer chain of
+  // small launches that merging has.
+  static constexpr int64_t kManyElements = 1 << 22;
   static constexpr int64_t kAlwaysMergedRow = 1 << 17;
   static constexpr int64_t kMaxRowWithoutWorkspace = 4096;
-  static constexpr double least_network_fill(int threads) {
-    return threads < kMaxThreads ? 0.6 : 0.85;
-  }
+
+  // Buckets are faster for longer rows, and from half this length on for rows that are padded much.
+  static constexpr int64_t kMaxNetworkRow = 4096;
+  static constexpr double kLeastNetworkFill = 0.97;
+  static constexpr int kMaxIdleMultiprocessors = 3;  // for each one that has a row
 
   // A few rows of this length fill the card, so they take turns at a workspace of bounded size.
   static constexpr int64_t kHugeRow = 1000000;
   static constexpr int kHugeRowWorkspaceBytes = 18;  // for each element of one row
+};
+
+struct BucketTuning {
+  static constexpr int kMaxThreads = 1024;
+  static constexpr int items(int element_size) { return element_size == 8 ? 16 : 32; }
+  static constexpr int kBatch = 4;
+  static constexpr int kLogBins = 10;
+  static constexpr int kBins = (1 << kLogBins) + 2;  // the commonest key cuts one in three
+  static constexpr int kMinKeysPerBucket = 2;
+  static constexpr int kMaxKeysPerBucket = 4;  // where shared memory is short
+  // For each key, on average. Past this, sorting by digits is quicker.
+  static constexpr int max_comparisons(int element_size) { return 16 * element_size; }
+  static constexpr int kDigits = 256;
+  static constexpr int kHeaderBytes = 896;
+  static constexpr int kReservedBytes = 1024;  // by CUDA, for each block
 };
 
 }  // namespace baracuda

@@ -27,7 +27,8 @@ RECORDS = [
         reference=reference.sort,
         problems={
             "network": keys(70, 13, torch.float32),
-            "merge": keys(2, 20001, torch.float32),
+            "bucketed": keys(2, 5001, torch.float32),
+            "merge": keys(2, 33001, torch.float32),
             "radix": keys(2, 17000, torch.bfloat16),
         },
         bad_calls=[

@@ -38,26 +38,35 @@ F16, BF16, F32, F64 = torch.float16, torch.bfloat16, torch.float32, torch.float6
         (F32, 23, 80, "mixed"),
         (torch.int32, 21, 161, "mixed"),
         (F32, 3, 1700, "close with outliers"),
-        (F32, 2, 4097, "clusters"),
+        (F32, 2, 2049, "clusters"),
         (BF16, 23, 36, "mixed"),
         (torch.int16, 21, 192, "mixed"),
         (F16, 2, 3583, "some specials"),
         # Keys whose prefixes tie: a few are repaired, and many take the exact fallback.
         (F32, 4, 1024, "clusters"),
         (F32, 2, 1024, "close with outliers"),
-        (F32, 1, 16384, "close with outliers"),
         (F64, 2, 1000, "closer with specials"),
-        (F64, 1, 8192, "clusters"),
+        (F64, 1, 4096, "clusters"),
+        # Buckets: even ones, ties spread by position, and crowded ones, which go by digits.
+        (F32, 2, 4097, "normal"),
+        (F32, 21, 5000, "mixed"),
+        (F32, 1, 32768, "some specials"),
+        (F32, 1, 16384, "close with outliers"),
+        (torch.int32, 3, 17000, "few bytes vary"),
+        (BF16, 21, 4500, "mixed"),
+        (torch.int16, 2, 16001, "mostly zero"),
+        (F64, 21, 4100, "mixed"),
+        (torch.int64, 2, 9000, "tiny"),
         # Merged once, with few runs and with many; and twice, with a short last group.
-        (F32, 2, 20001, "some specials"),
-        (F32, 3, 17000, "few distinct"),
-        (F32, 1, 17000, "sorted"),
+        (F32, 2, 33001, "some specials"),
+        (F32, 3, 34000, "few distinct"),
+        (F64, 1, 17000, "sorted"),
         (F64, 1, 200001, "clusters"),
-        (F64, 2, 270003, "some specials"),
+        (F64, 1, 1_060_003, "some specials"),
         # Several radix tiles, with all passes, some and none.
         (F32, 2, 140001, "some specials"),
-        (torch.int32, 3, 17000, "few bytes vary"),
-        (torch.int64, 2, 9000, "tiny"),
+        (torch.int32, 3, 33000, "few bytes vary"),
+        (torch.int64, 2, 17000, "tiny"),
         (F16, 1, 17000, "sorted"),
         (BF16, 2, 17000, "mostly zero"),
         (torch.uint8, 1, 40000, "normal"),
@@ -77,8 +86,8 @@ def test_sort(device, dtype, rows, length, kind):
         (BF16, (2, 64, 3)),
         (F64, (1, 1030, 8)),
         (BF16, (2, 70, 19)),
-        (F32, (1, 5000, 211)),  # transposed for the network
-        (F32, (1, 17000, 3)),
+        (F32, (1, 5000, 211)),  # transposed for the buckets
+        (F32, (1, 33000, 3)),
         (torch.int8, (1, 17000, 2)),
     ],
     ids=str,
@@ -119,10 +128,11 @@ def test_long_64_bit_rows_sorted_by_prefix(device, descending):
     check_variants(x, descending, device, ["radix"])
 
 
-@pytest.mark.parametrize("run", [1024, 2048, 4096])
-def test_keys_that_fill_a_merged_tile_to_its_bound(device, run):
+@pytest.mark.parametrize("runs", [16, 32])
+def test_keys_that_fill_a_merged_tile_to_its_bound(device, runs):
     """Ties end at every 16th key in a run's lower half, and start there in its upper half."""
-    samples = torch.rand(2**16 // run, run // 16 + 1).sort().values
+    run = 4096
+    samples = torch.rand(runs, run // 16 + 1).sort().values
     samples[:, run // 32 :] += 1
     keys = samples.repeat_interleave(16, 1)
     x = torch.cat([keys[:, : run // 2 - 1], keys[:, run // 2 : run + 1]], 1)
@@ -132,8 +142,12 @@ def test_keys_that_fill_a_merged_tile_to_its_bound(device, run):
 @pytest.mark.parametrize(
     ("dtype", "length", "variants"),
     [
-        (F32, 2000, ["network", "merge", "radix"]),
-        (F64, 11000, ["merge", "radix"]),
+        (F32, 2000, ["network", "bucketed", "merge", "radix"]),
+        (F32, 16384, ["network", "bucketed"]),
+        (BF16, 3, ["bucketed"]),
+        (F16, 32768, ["bucketed"]),
+        (F64, 130, ["bucketed"]),
+        (F64, 11000, ["bucketed", "merge", "radix"]),
         (torch.int32, 17000, ["merge"]),
         (torch.int64, 9000, ["merge"]),
     ],

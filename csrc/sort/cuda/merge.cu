@@ -1,13 +1,14 @@
-// Rows too long for a block, sorted in two or three passes of the network.
+// Rows too long for a block, sorted in two or three passes.
 //
-// The first pass sorts runs that fit a block. Each later one merges a group of runs: it cuts them
-// all at the same splitters, and sorts the pieces between two cuts as one tile. The splitters are
-// evenly spaced among a sorted sample of every run, which bounds a tile's size for any keys (Shi
-// and Schaeffer's "regular sampling"). Ties are ordered by position throughout, so they are cut as
-// evenly as other keys, and stay in order.
+// The first pass sorts runs that fit a block, in buckets. Each later one merges a group of runs: it
+// cuts them all at the same splitters, and sorts the pieces between two cuts as one tile. The
+// splitters are evenly spaced among a sorted sample of every run, which bounds a tile's size for
+// any keys (Shi and Schaeffer's "regular sampling"). Ties are ordered by position throughout, so
+// they are cut as evenly as other keys, and stay in order.
 #include <cuda_pipeline_primitives.h>
 
 #include "primitives/cuda/block_sort.cuh"
+#include "primitives/cuda/prefetch.cuh"
 #include "primitives/cuda/scan.cuh"
 #include "sort/plan.h"
 
@@ -22,14 +23,17 @@ struct Params {
   KeyOrder<Bits> order;
   uint32_t length;
   const Bits* values;
-  const uint32_t* positions;  // none in the first pass
-  uint32_t* cuts;             // [row][group][tile, and one more][run], as places in the run
+  const uint32_t* positions;
+  uint32_t* cuts;  // [row][group][tile, and one more][run], as places in the run
   Bits* out_values;
   MutableIndices out_positions;
   uint32_t out_length;  // ranks past it are dropped
   // The last key of every stride, [row][group][sample]. A pass leaves those of the next.
   Bits* samples;
   uint32_t next_row_samples;
+  // A tile prefetches an equal share of the input, this many tiles ahead.
+  uint32_t tiles_ahead, prefetched;
+  int64_t elements;
   uint32_t one;
 };
 
@@ -102,23 +106,6 @@ __device__ __forceinline__ Span load_pieces(const Params<Bits>& p, int64_t row,
   return span;
 }
 
-template <class Bits, int kItems>
-__device__ __forceinline__ Span load_run(const Params<Bits>& p, int64_t row,
-                                         const SharedRow<Bits, kItems>& values) {
-  constexpr int kWidth = kVectorWidth<Bits>;
-  const uint32_t start = blockIdx.x % p.pass.groups << p.pass.log_slots;
-  const uint32_t count = min(p.length - start, 1u << p.pass.log_slots);
-  const Bits* const run = p.values + row * p.length + start;
-  const uint32_t in_vectors = reinterpret_cast<uintptr_t>(run) % 16 ? 0 : count / kWidth * kWidth;
-#pragma unroll 8
-  for (uint32_t slot = threadIdx.x * kWidth; slot < in_vectors; slot += blockDim.x * kWidth)
-    __pipeline_memcpy_async(&values[slot], run + slot, 16);
-#pragma unroll 8
-  for (uint32_t slot = in_vectors + threadIdx.x; slot < count; slot += blockDim.x)
-    __pipeline_memcpy_async(&values[slot], run + slot, sizeof(Bits));
-  return {start, count};
-}
-
 template <class Bits, bool kFloat>
 __global__ __launch_bounds__(SortTuning::kMaxThreads) void sort_tile(
     const __grid_constant__ Params<Bits> p) {
@@ -130,7 +117,12 @@ __global__ __launch_bounds__(SortTuning::kMaxThreads) void sort_tile(
   uint32_t* const positions = reinterpret_cast<uint32_t*>(values.chunk(blockDim.x));
 
   const int64_t row = blockIdx.x / (p.pass.groups * p.pass.tiles);
-  const Span span = p.positions ? load_pieces(p, row, values, positions) : load_run(p, row, values);
+  const Span span = load_pieces(p, row, values, positions);
+  if (threadIdx.x == 0) {
+    const int64_t first = int64_t{blockIdx.x + p.tiles_ahead} * p.prefetched;
+    prefetch(p.values, p.elements, first, p.prefetched);
+    prefetch(p.positions, p.elements, first, p.prefetched);
+  }
   if (span.count == 0) return;
   RowSort<Bits, kFloat, kItems> sort{
       {static_cast<int>(threadIdx.x), static_cast<int>(blockDim.x), slots, p.one},
@@ -161,7 +153,7 @@ __global__ __launch_bounds__(SortTuning::kMaxThreads) void sort_tile(
 #pragma unroll 8
     for (uint32_t i = first; i < kept; i += blockDim.x) {
       p.out_values[at + i] = *value;
-      out_positions[at + i] = p.positions ? positions[*slot] : span.start + *slot;
+      out_positions[at + i] = positions[*slot];
       value += value_step, slot += slot_step;
     }
   });
@@ -181,36 +173,43 @@ void merge_as(const Stream& stream, const SortProblem& problem, const SortArgs& 
   const MergeShape shape(problem, stream.target);
   Params<Bits> p{shape.passes[0], {problem.dtype, args.descending}};
   p.length = problem.length;
-  p.values = static_cast<const Bits*>(args.input);
   p.cuts = buffers.cuts;
   p.samples = static_cast<Bits*>(buffers.samples);
+  p.tiles_ahead = SortTuning::kPrefetchedTiles * stream.target.multiprocessors;
+  p.elements = problem.elements();
   p.one = 1;
+  // Passes alternate between the workspace and the outputs, and end in the outputs.
+  const auto output_before = [&](int passes) {
+    if (passes == 0) return args.result(problem.length);
+    return SortedPrefix{passes % 2 ? buffers.values : args.values,
+                        {passes % 2 ? buffers.positions : args.indices.data, false},
+                        problem.length};
+  };
+  SortedPrefix out = output_before(shape.count);
+  sort_by_buckets(stream, problem, {args.input, out.values, out.indices, args.descending},
+                  shape.first_run, {p.samples, shape.passes[0].row_samples()});
   for (int index = 0; index < shape.count; ++index) {
     const MergePass& pass = p.pass = shape.passes[index];
     const int64_t groups = problem.rows() * pass.groups;
-    if (index > 0) {
-      const SortProblem samples = pass.sample_problem(problem);
-      sort(stream, fastest_sort(samples, stream.target), samples,
-           {p.samples, buffers.sorted_samples, {buffers.sample_order, false}, args.descending},
-           buffers.sample_scratch);
-      launch_threads(stream, find_cuts<Bits>, groups * pass.runs * (pass.tiles + 1), p, groups,
-                     buffers.sample_order);
-    }
-    // Passes alternate between the workspace and the outputs, and end in the outputs.
+    p.values = static_cast<const Bits*>(out.values);
+    p.positions = static_cast<const uint32_t*>(out.indices.data);
+    const SortProblem samples = pass.sample_problem(problem);
+    sort(stream, fastest_sort(samples, stream.target), samples,
+         {p.samples, buffers.sorted_samples, {buffers.sample_order, false}, args.descending},
+         buffers.sample_scratch);
+    launch_threads(stream, find_cuts<Bits>, groups * pass.runs * (pass.tiles + 1), p, groups,
+                   buffers.sample_order);
     const int left = shape.count - 1 - index;
-    const SortedPrefix between{left % 2 ? buffers.values : args.values,
-                               {left % 2 ? buffers.positions : args.indices.data, false},
-                               problem.length};
-    const SortedPrefix out = left > 0 ? between : args.result(problem.length);
+    out = output_before(left);
     p.out_values = static_cast<Bits*>(out.values);
     p.out_positions = out.indices;
     p.out_length = out.length;
     p.next_row_samples = left > 0 ? shape.passes[index + 1].row_samples() : 0;
-    const TileShape block(pass.log_slots, index > 0, problem.dtype, stream.target);
+    // A group is read from all its runs at once, so only a whole one is worth fetching ahead.
+    p.prefetched = pass.tiles <= p.tiles_ahead ? ceil_div(p.elements, groups * pass.tiles) : 0;
+    const TileShape block(pass.log_slots, problem.dtype, stream.target);
     launch(stream, is_float(problem.dtype) ? sort_tile<Bits, true> : sort_tile<Bits, false>,
            groups * pass.tiles, block.threads, block.shared_bytes, p);
-    p.values = p.out_values;
-    p.positions = static_cast<const uint32_t*>(p.out_positions.data);
   }
 }
 

@@ -68,6 +68,7 @@ struct Transfer {
       // A warp takes a stretch of the block's elements, so its addresses differ by constants.
       const uint32_t first = thread / 32 * 32 * kItems + thread % 32 * kGroup;
       const int left = min(p.rows - first_row, int64_t{1} << p.log_rows) * p.length - first;
+      if (left <= 0) return;
       const SharedRow<T, kItems> slots{tile};
       array += first_row * p.length + first;
 #pragma unroll kUnroll

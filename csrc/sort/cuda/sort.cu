@@ -19,6 +19,7 @@ int64_t rows_on_borrowed_scratch(Variant variant, SortProblem p, int64_t index_s
 void sort_in_turns(const Stream& stream, Variant variant, const SortProblem& p,
                    const SortArgs& args, void* scratch) {
   if (variant == Variant::kNetwork) return sort_by_network(stream, p, args);
+  if (variant == Variant::kBucketed) return sort_by_buckets(stream, p, args, p.length);
   const int64_t row_bytes = p.length * size_of(p.dtype);
   const int64_t own = rows_per_turn(variant, p, stream.target);
   SortProblem turn = p;
@@ -58,7 +59,8 @@ void transpose_positions(const Stream& stream, const SortProblem& p, const void*
 
 void sort(const Stream& stream, Variant variant, const SortProblem& p, const SortArgs& args,
           void* scratch) {
-  if (sorts_in_one_launch(variant, p, stream.target)) return sort_by_network(stream, p, args);
+  if (sorts_in_one_launch(variant, p, stream.target))
+    return sort_in_turns(stream, variant, p, args, nullptr);
   Workspace workspace(scratch);
   const LongSortBuffers buffers(workspace, variant, p, stream.target);
   if (p.inner == 1) return sort_in_turns(stream, variant, p, args, buffers.turn);
