@@ -124,9 +124,8 @@ class _OurOrder(_OurKernels):
         dim: int = -2,
     ) -> Tensor:
         layout, statistics = self.layout(x, index, ptr, dim_size, dim), self.statistics()
-        if len(statistics) > 1 and not isinstance(layout.ids, Segments):
-            segments = Segments.from_ids(layout.ids, layout.merged_length(layout.size))
-            layout = layout._replace(ids=segments)
+        if len(statistics) > 1:
+            layout.group(Segments.from_ids)
         results = [layout.reduce(statistic, x) for statistic in statistics]
         if self.fill_value != 0:
             is_empty = layout.counts(x) == 0

@@ -320,6 +320,10 @@ LAYOUTS = {
     "L1": (SegmentProblem(1_166_243, 64, 169_343, layout="column-major"), 1.5),
     "L2": (SegmentProblem(1_166_243, 64, 169_343, layout="expanded"), 2),
 }
+SCATTER_RACES = {
+    "elements": SegmentProblem.sum_of_elements,
+    "csr": SegmentProblem.sum_between_offsets,
+}
 # row: problem, group, target
 SCATTER_LAYOUTS = {
     "L3": (SegmentProblem(1_166_243, 16, 169_343), "elements", 1),
@@ -368,7 +372,7 @@ def entries(options: argparse.Namespace) -> Iterator[Entry]:
         yield Entry("add-det", row, partial(problem.add, deterministic=True))
     for row, (problem, group, target) in SCATTER_LAYOUTS.items():
         problem = problem.on(options.device, options.scale)
-        race = problem.sum_between_offsets if group == "csr" else problem.sum_of_elements
+        race = partial(SCATTER_RACES[group], problem)
         yield Entry(group, row, race, faster(target if for_gpu else 1))
     if for_gpu:
         softmax = SOFTMAX.on(options.device, options.scale)

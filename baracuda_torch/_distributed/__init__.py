@@ -18,9 +18,13 @@ def sharding_rule(op: Any, kind: str, **options: Any) -> None:
     after_import("torch.distributed.tensor", register)
 
 
+def is_distributed(x: Tensor) -> bool:
+    return type(x) is not Tensor and hasattr(x, "device_mesh")
+
+
 def flattened(x: Tensor) -> Tensor:
     """``x.flatten()``. A DTensor is gathered first, since it cannot flatten uneven shards."""
-    if type(x) is not Tensor and hasattr(x, "device_mesh"):
+    if is_distributed(x):
         from torch.distributed.tensor import Replicate
 
         x = x.redistribute(placements=[Replicate()] * x.device_mesh.ndim)  # type: ignore[attr-defined]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,13 +10,15 @@ from torch import Tensor
 from .._core.arguments import check_id_dtype
 from .._core.shapes import Shape, wrap_dim
 from .._core.torch_private import is_exporting
+from .._distributed import is_distributed
 from .._errors import invalid
+from .._ops.direct_sums import element_sum, offset_sum
 from .._ops.element_ids import element_ids
-from .._ops.segment import index_select, segment_sum
+from .._ops.segment import index_select, segment_mean, segment_sum
 from .._ops.segments import Segments, resolve_num_segments, skipping_segments
 
 
-class Layout(NamedTuple):
+class Layout:
     """How ``num_rows`` rows along ``dim`` pair with a table of ``size`` rows.
 
     Where the index varies along other dims too, those next to ``dim`` are merged with it: the sizes
@@ -24,12 +26,36 @@ class Layout(NamedTuple):
     Merging is free for a contiguous tensor, so the data is not moved.
     """
 
-    ids: Any  # A 1-D tensor, or Segments.
-    dim: int
-    num_rows: int
-    size: int
-    outer: Sequence[int] = ()
-    inner: Sequence[int] = ()
+    def __init__(
+        self,
+        index: Any,
+        dim: int,
+        num_rows: int,
+        size: int,
+        outer: Sequence[int] = (),
+        inner: Sequence[int] = (),
+        *,
+        are_offsets: bool = False,
+    ) -> None:
+        """``index`` is ids, ``Segments``, offsets, or ``[outer, num_rows, inner]`` ids."""
+        self.dim, self.num_rows, self.size = dim, num_rows, size
+        self.outer, self.inner = outer, inner
+        self._index, self._are_offsets = index, are_offsets
+        self._ids = None if are_offsets or self.is_merged else index
+
+    @property
+    def ids(self) -> Any:
+        """A 1-D tensor, or ``Segments``. It is made on first use, since a sum can do without."""
+        if self._ids is None and self._are_offsets:
+            self._ids = Segments.from_offsets(self._index, self.num_rows)
+        elif self._ids is None:
+            self._ids = element_ids(self._index, self.size)
+        return self._ids
+
+    def group(self, make: Callable[[Tensor, int], Segments]) -> None:
+        """Replace the ids by the ``Segments`` that ``make`` gives, unless they are such."""
+        if not (self._are_offsets or isinstance(self.ids, Segments)):
+            self._ids = make(self.ids, self.merged_length(self.size))
 
     @property
     def is_merged(self) -> bool:
@@ -59,12 +85,25 @@ class Layout(NamedTuple):
     def reduce(self, function: Callable[..., Tensor], rows: Tensor) -> Tensor:
         return self.split(self.call(function, rows), self.size)
 
+    def sum(self, rows: Tensor, *, mean: bool = False) -> Tensor:
+        # Only a list of ids can be sharded with the rows.
+        is_local = not (is_distributed(rows) or is_distributed(self._index))
+        # The caller may overwrite the index before the backward pass, so that gets a copy or ids.
+        records = torch.is_grad_enabled() and rows.requires_grad
+        if is_local and self._are_offsets:
+            return offset_sum(rows, self._index.clone() if records else self._index, self.dim, mean)
+        needs_ids = mean or records or torch.are_deterministic_algorithms_enabled()
+        if is_local and self._ids is None and not needs_ids:
+            sums = element_sum(self.merge(rows), self._index, self.size, self.merged_dim)
+            return self.split(sums, self.size)
+        return self.reduce(segment_mean if mean else segment_sum, rows)
+
     def gather(self, table: Tensor) -> Tensor:
         return self.split(index_select(self.merge(table), self.merged_dim, self.ids), self.num_rows)
 
     def counts(self, like: Tensor) -> Tensor:
         """How many rows each segment has, in a shape that broadcasts to the table's."""
-        return self.reduce(segment_sum, self._ones(like, self.num_rows))
+        return self.sum(self._ones(like, self.num_rows))
 
     def kept(self, like: Tensor) -> Tensor:
         """Which rows are not skipped, in a shape that broadcasts to theirs."""
@@ -204,19 +243,19 @@ def _from_index(op: str, index: Tensor, shape: Shape, dim: int, size: int) -> La
         raise invalid(op, "the result must have fewer than 2**63 elements", f"size {size}")
     span = (*outer, shape[dim], *inner)
     index = index.reshape(index.shape[varying[0] : varying[-1] + 1]).expand(span)
-    ids = element_ids(index.reshape(before, shape[dim], after), size)
-    return Layout(ids, dim, shape[dim], size, outer, inner)
+    return Layout(index.reshape(before, shape[dim], after), dim, shape[dim], size, outer, inner)
 
 
 def _from_offsets(op: str, indptr: Tensor, shape: Shape, dim: int) -> Layout:
-    """Always holds a ``Segments``, since torch-scatter's CSR functions are deterministic."""
+    """Its ids are ``Segments``, since torch-scatter's CSR functions are deterministic."""
     if indptr.shape[dim] == 0:
         indptr = indptr.new_zeros(_with_length(indptr.shape, dim, 1))
     num_rows, size = shape[dim], indptr.shape[dim] - 1
     indptr = _without_expansion(op, indptr, (*shape[:dim], size + 1), dim)
     if indptr.dim() == 1:
-        return Layout(Segments.from_offsets(indptr, num_rows), dim, num_rows, size)
+        return Layout(indptr, dim, num_rows, size, are_offsets=True)
     rows = torch.arange(num_rows, device=indptr.device).repeat(*indptr.shape[:dim], 1)
     index = torch.searchsorted(indptr.contiguous(), rows, right=True) - 1
     layout = _from_index(op, index, shape, dim, size)
-    return layout._replace(ids=skipping_segments(layout.ids, layout.merged_length(size)))
+    layout.group(skipping_segments)
+    return layout

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .._errors import InvalidProblemError
 from .._ops.index_add import index_add, index_add_
-from .._ops.segment import segment_mean, segment_sum, widened
+from .._ops.segment import widened
 from .._ops.segment_extremum import max_rows, min_rows
 from .._ops.segment_product import segment_prod
 from .._ops.segments import unpack
@@ -49,7 +49,7 @@ def total(layout: Layout, src: Tensor, out: Tensor | None) -> Tensor:
         return out
     if src.is_complex():
         return _by_parts(total, layout, src)
-    return _like(layout.reduce(segment_sum, served(src)), src)
+    return _like(layout.sum(served(src)), src)
 
 
 def _add_into(out: Tensor, layout: Layout, src: Tensor) -> None:
@@ -68,7 +68,7 @@ def _by_parts(reduction: _Reduction, layout: Layout, src: Tensor) -> Tensor:
 
 def mean(layout: Layout, src: Tensor, out: Tensor | None) -> Tensor:
     if out is None and src.is_floating_point():
-        return layout.reduce(segment_mean, src)
+        return layout.sum(src, mean=True)
     if out is None and src.is_complex():
         return _by_parts(mean, layout, src)
     counts = layout.counts(src).clamp(min=1)

@@ -1,4 +1,5 @@
 // Between ids, groupings and offsets: what a Segments is made with, and the torch-scatter layer.
+#include "grouping/element_index.h"
 #include "grouping/paired_rows.h"
 
 namespace baracuda {
@@ -79,14 +80,7 @@ Tensor offsets_of_grouping(Tensor tensor, int64_t segments) {
 
 Tensor element_ids(Tensor tensor, int64_t size, bool wide) {
   const Call call("scatter", tensor);
-  const Operand index = call.contiguous(call.operand("index", tensor, DTypes::kIndices));
-  if (index.rank != 3) fail(call.op, "the index must be 3-D, got ", to_string(index.shape()));
-  const int64_t places = checked_elements(call.op, index.shape_with(1, size));
-  if (!wide && needs_wide_positions(places))
-    fail(call.op, "int32 ids name fewer than 2^31 - 1 places, got ", places);
-  const Operand out = call.allocate({index.numel}, wide ? DType::kInt64 : DType::kInt32);
-  number_elements(call.stream, {index.lines(1), index.indices(), size, out.mutable_indices()});
-  return out.tensor;
+  return ElementIndex(call, tensor, size).numbered(wide).tensor;
 }
 
 void add_kernels(Library& m) {

@@ -92,4 +92,10 @@ struct ReductionKernels {
 
 extern const ReductionKernels kSummationKernels;
 
+namespace gpu {
+// By atomics, for fewer than 2^31 float32 elements in one column. It skips bad ids.
+void sum_elements(const Stream& stream, const RowProblem& p, const RowArgs& args,
+                  const ElementIds& ids);
+}  // namespace gpu
+
 }  // namespace baracuda

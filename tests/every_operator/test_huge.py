@@ -8,6 +8,7 @@ import torch
 from support.compare import bits
 
 import baracuda_torch as bt
+from baracuda_torch.scatter import segment_csr
 
 pytestmark = pytest.mark.huge
 
@@ -135,6 +136,9 @@ def test_offsets_beyond_int32(cuda):
     offsets = torch.tensor([1, LIMIT + 1, rows - 1], device=cuda)
     ids = torch.ops.baracuda._ids_from_offsets(offsets, rows)
     assert [ids[i].item() for i in (0, 1, LIMIT, LIMIT + 1, -2, -1)] == [-1, 0, 0, 1, 1, -1]
+    data = torch.ones(rows, dtype=torch.int32, device=cuda)
+    data[2:LIMIT] = 0
+    assert segment_csr(data, offsets).tolist() == [2, 7]
 
 
 @pytest.mark.parametrize("shape", [(46341, 46341), (2**21 + 1, 32, 32), (LIMIT + 1, 1, 1)], ids=str)

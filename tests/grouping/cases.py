@@ -9,6 +9,7 @@ from support.segment_problems import four_ids
 from torch import zeros
 
 import baracuda_torch as bt
+from baracuda_torch._ops.direct_sums import element_sum
 from baracuda_torch._ops.element_ids import element_ids
 
 
@@ -53,6 +54,21 @@ def elements_problem(shape, size, index_dtype=torch.int64):
 
 def two_matrices(ids):
     return torch.stack([ids, ids.flip(0)], 1).expand(2, -1, -1)
+
+
+def sum_by_places(places_of, total):
+    def call(x, index, size, dim):
+        return total(x, places_of(index, size), index.shape[0] * size * index.shape[2], dim)
+
+    return call
+
+
+def element_sum_problem(shape, size, dtype=torch.float32, index_dtype=torch.int64, columns=()):
+    def problem(f):
+        index = torch.randint(-1, size + 1, shape, dtype=index_dtype)
+        return f(small_integers((index.numel(), *columns), dtype), index, size, 0)
+
+    return problem
 
 
 RECORDS = [
@@ -103,6 +119,27 @@ RECORDS = [
             Bad("int32 or int64", "float32", lambda f: f(zeros(1, 2, 2), 2), name="scatter")
         ],
         ways={"prepared": element_ids},
+    ),
+    Record(
+        "element_sum",
+        dense=sum_by_places(dense_element_ids, lambda x, i, n, dim: mix(membership(i, n), x, dim)),
+        samples={
+            "sum": lambda f, x, t, i: f(x[:, :2].flatten(), two_matrices(i)[:1], t.shape[0], 0),
+            "rows": lambda f, x, t, i: f(torch.cat([x, x]).T, two_matrices(i)[:1], t.shape[0], 1),
+        },
+        reference=sum_by_places(dense_element_ids, reference.segment_sum),
+        problems={
+            "first dim": element_sum_problem((1, 7001, 3), 4000),
+            "hot ids": element_sum_problem((7, 2001, 5), 2, index_dtype=torch.int32),
+            "last dim": element_sum_problem((300, 5, 1), 4),
+            "listed ids": element_sum_problem((2, 90, 3), 9, torch.bfloat16),
+            "columns": element_sum_problem((2, 90, 3), 9, columns=(4,)),
+            "no rows": element_sum_problem((1, 0, 3), 4),
+        },
+        bad_calls=[
+            Bad("int32", "float32", lambda f: f(zeros(4), zeros(1, 2, 2), 2, 0), name="scatter")
+        ],
+        ways={"prepared": element_sum},
     ),
 ]
 

@@ -595,3 +595,14 @@ def test_names_and_arguments_are_those_of_torch_scatter():
         return " ".join(str(each.replace(annotation=each.empty)) for each in parameters)
 
     assert {name: arguments(name) for name in ts.__all__} == expected
+
+
+def test_the_index_may_be_overwritten_before_the_backward_pass(device):
+    x = torch.ones(3, 2, device=device, requires_grad=True)
+    indptr = torch.tensor([0, 1, 3], device=device)
+    index = torch.tensor([[0, 1], [1, 1], [1, 0]], device=device)
+    sums = ts.segment_csr(x, indptr) + 10 * ts.scatter_sum(x, index, 0, dim_size=2)
+    indptr.zero_()
+    index.zero_()
+    sums[1].sum().backward()
+    assert x.grad.tolist() == [[0, 10], [11, 11], [11, 1]]

@@ -127,12 +127,24 @@ __device__ __forceinline__ bool merge_peers(uint32_t peers, typename Cells::Cell
   return !earlier;
 }
 
-template <class T, class Cells, int kWidth>
+// A `Places` type finds the place in the window of the id that a row carries. Applying the rule for
+// bad ids takes registers, and so threads, which is why it has a kernel of its own.
+template <bool kRule>
+struct RowPlaces {
+  static constexpr bool kAppliesRule = kRule;
+
+  __device__ int64_t operator()(const IdWindow& window, int64_t id, int64_t, bool& strays) const {
+    return kRule ? window.place_of(id, strays) : add(id, -window.first);
+  }
+};
+
+template <class T, class Cells, int kWidth, class Places>
 __global__ __launch_bounds__(RowTuning::kLargeCacheThreads) void accumulate(
-    const __grid_constant__ AtomicParams p, Cells cells) {
+    const __grid_constant__ AtomicParams p, Cells cells, Places places) {
   await_earlier_kernels();
   using Cell = typename Cells::Cell;
   constexpr int kBatch = RowTuning::kAtomicBatchRows;
+  constexpr int kAbsentId = Places::kAppliesRule ? 0 : -1;  // which must not break the rule
   const int lanes = p.shape.block.lanes, block_rows = p.shape.block.rows;
   const int slots = p.shape.slots, copies = p.shape.copies, plane = slots * lanes;
   const uint32_t segments = p.problem.segments;
@@ -148,12 +160,13 @@ __global__ __launch_bounds__(RowTuning::kLargeCacheThreads) void accumulate(
   Cell* const cache = reinterpret_cast<Cell*>(shared);  // [item of the vector][slot][lane]
   uint32_t* const owners = reinterpret_cast<uint32_t*>(cache + kWidth * plane);
   bool strays = false;
-  const auto place_of = [&](int64_t id) {
-    return Cells::kAppliesIdRule ? p.window.place_of(id, strays) : add(id, -p.window.first);
+  const auto place_of = [&](int64_t id, int64_t row) {
+    id = places(p.window, id, row, strays);
+    return in_range(id, segments) ? static_cast<uint32_t>(id) : kNoId;
   };
   const auto first_id = [&] {
-    const int64_t id = begin + threadIdx.x < end ? place_of(p.window.ids[begin + threadIdx.x]) : -1;
-    return in_range(id, segments) ? static_cast<uint32_t>(id) : kNoId;
+    const int64_t row = begin + threadIdx.x;
+    return row < end ? place_of(p.window.ids[row], row) : kNoId;
   };
   const bool caches =
       copies > 0 || (slots > 0 && ids_repeat(first_id(), reinterpret_cast<uint32_t*>(shared),
@@ -202,11 +215,11 @@ __global__ __launch_bounds__(RowTuning::kLargeCacheThreads) void accumulate(
       std::decay_t<decltype(*typed)> raw[kBatch];
 #pragma unroll
       for (int k = 0; k < kBatch; ++k)
-        raw[k] = k * block_rows < left ? load_once(typed + first + k * block_rows) : 0;
+        raw[k] = k * block_rows < left ? load_once(typed + first + k * block_rows) : kAbsentId;
 #pragma unroll
       for (int k = 0; k < kBatch; ++k) {
-        const int64_t id = place_of(raw[k]);
-        ids[k] = k * block_rows < left && in_range(id, segments) ? id : kNoId;
+        ids[k] = place_of(raw[k], first + k * block_rows);
+        if (Places::kAppliesRule && k * block_rows >= left) ids[k] = kNoId;
       }
     });
     const auto unit_of = [&](int k) {
@@ -247,7 +260,7 @@ __global__ __launch_bounds__(RowTuning::kLargeCacheThreads) void accumulate(
       }
     }
   }
-  if constexpr (Cells::kAppliesIdRule) p.window.ids.check(strays);
+  if constexpr (Places::kAppliesRule) p.window.ids.check(strays);
   if (!caches) return;
   __syncthreads();
 
@@ -335,9 +348,13 @@ void launch_accumulate(const Stream& stream, const RowProblem& p, const Matrix& 
   }
   const AtomicShape shape(p, stream.target, ceil_div(p.columns + counts, kWidth),
                           sizeof(Unit<Cells, kWidth>));
-  launch(stream, accumulate<T, Cells, kWidth>, shape.chunks * shape.block.column_blocks,
-         shape.block.threads(), shape.shared_bytes,
-         AtomicParams{p, shape, source, table, window, counts, ragged}, cells);
+  const auto launch_with = [&](auto places) {
+    launch(stream, accumulate<T, Cells, kWidth, decltype(places)>,
+           shape.chunks * shape.block.column_blocks, shape.block.threads(), shape.shared_bytes,
+           AtomicParams{p, shape, source, table, window, counts, ragged}, cells, places);
+  };
+  if (window.ids.rule == IdRule::kSkip) return launch_with(RowPlaces<false>{});
+  launch_with(RowPlaces<Cells::kAppliesIdRule>{});
 }
 
 }  // namespace baracuda::gpu
