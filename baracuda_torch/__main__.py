@@ -3,6 +3,7 @@
 ``python -m baracuda_torch run SCRIPT`` runs an unedited script with the switch on.
 """
 
+import argparse
 import platform
 import sys
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import torch
 
-from . import __version__, fill_, index_add, msort, segment_mean, trace
+from . import Graph, __version__, aggregate, fill_, index_add, msort, segment_mean, topk, trace
 from ._core.native import ops
 from ._route.run import run_script
 
@@ -42,16 +43,19 @@ def _dotted(version: _Version) -> str:
 
 
 def _self_check(device: str) -> None:
-    """Raises unless each family of kernels gives PyTorch's result on the CPU."""
+    """Raises unless the main families of kernels give PyTorch's result on the CPU."""
     generator = torch.Generator().manual_seed(0)
     x = torch.randn(300, 300, generator=generator, dtype=torch.float64)
     ids = torch.randperm(300, generator=generator) % 10
     sums = x[:10].index_add(0, ids, x)
     ours, our_ids = x.to(device, copy=True).requires_grad_(), ids.to(device)
     values = msort(ours).values
+    edges = torch.stack([torch.arange(300, device=device), our_ids])
     results = {
         "msort": (values, x.sort().values),
         "msort's gradient": (torch.autograd.grad(values, ours, values)[0], x),
+        "topk": (topk(ours, 5).values, x.topk(5).values),
+        "aggregate": (aggregate(ours, Graph.from_edges(edges, 300))[:10], sums - x[:10]),
         "index_add": (index_add(ours[:10], 0, our_ids, ours), sums),
         "segment_mean": (segment_mean(ours, our_ids, 10, deterministic=True), (sums - x[:10]) / 30),
         "trace": (trace(ours), x.trace()),
@@ -142,4 +146,11 @@ def _main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(run_script(sys.argv[2:]) if sys.argv[1:2] == ["run"] else _main())
+    if sys.argv[1:2] == ["run"]:
+        sys.exit(run_script(sys.argv[2:]))
+    argparse.ArgumentParser(
+        prog="python -m baracuda_torch",
+        usage="%(prog)s [run [--deterministic] SCRIPT [ARGS ...]]",
+        description="Checks the installation. With `run`, runs a script with the switch on.",
+    ).parse_args()
+    sys.exit(_main())
