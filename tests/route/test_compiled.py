@@ -151,19 +151,21 @@ def test_bad_id_raises(end, bad):
 
 
 def test_orderings_compile_and_export(device):
-    if device == "cpu" and torch.__version__ < "2.12":
-        pytest.skip("this PyTorch cannot compile its own quantile on the CPU")
+    # Older versions cannot compile their own quantile on the CPU.
+    has_quantile = device != "cpu" or torch.__version__ >= "2.12"
 
     class Ordered(torch.nn.Module):
         def forward(self, x):
-            return x.quantile(0.3, 0), x.sort(0).values, x.topk(2).values, x.median(0).values
+            results = x.sort(0).values, x.topk(2).values, x.median(0).values
+            return (x.quantile(0.3, 0), *results) if has_quantile else results
 
     x, _ = inputs(device)
     check(Ordered(), torch.compile(Ordered(), backend=PassOnly(), fullgraph=True), x)
     assert calls("routed", "sort") and calls("routed", "topk")
     with bt.enable():
         program = torch.export.export(Ordered(), (x.detach(),))
-    assert "aten.quantile" in str(program.graph) and "baracuda" not in str(program.graph)
+    assert ("aten.quantile" in str(program.graph)) == has_quantile
+    assert "aten.sort" in str(program.graph) and "baracuda" not in str(program.graph)
 
 
 def test_compiled_code_follows_the_switch(device):
