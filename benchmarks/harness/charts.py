@@ -66,12 +66,13 @@ def bars(table: Table, results: Sequence[Result], machine: str) -> Iterator[Char
     figure.suptitle(f"{title}\n{machine}", fontsize=11)
     axes = figure.subplots()
     step = 0.8 / len(groups)
+    backdrop = {"color": "white", "pad": 0}  # so that the dashed line crosses no label
     for index, group in enumerate(groups):
         own = [r for r in shown if r.group == group]
         places = [problems.index(r.problem) + step * (index + 0.5) - 0.4 for r in own]
         label = table.columns[group].replace("`", "")
         drawn = axes.barh(places, [r.ratio for r in own], step, color=COLOURS[index], label=label)
-        axes.bar_label(drawn, fmt=speed_up, padding=2, fontsize=8)
+        axes.bar_label(drawn, fmt=speed_up, padding=2, fontsize=8, bbox=backdrop)
     axes.axvline(1, color="black", linewidth=0.8, linestyle="--", zorder=0, label="PyTorch")
     axes.set_yticks(range(len(problems)), problems, fontsize=9)
     axes.set_ylim(len(problems) - 0.5, -0.5)
