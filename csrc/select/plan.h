@@ -151,8 +151,10 @@ struct SelectBuffers {
     if (variant == Variant::kSorted || (variant == Variant::kCompacted && p.sorted)) {
       to_sort = {p.rows(), variant == Variant::kSorted ? p.length : p.picks.count, 1, p.dtype};
       if (is_one_sort) to_sort = p;
-      sorted = take_rows(to_sort.length, has_wide_positions(to_sort));
-      bytes = std::max(bytes, sort_bytes(fastest_sort(to_sort, target), to_sort, target));
+      const Variant sort = fastest_sort(to_sort, target);
+      const bool needs_no_rows = is_one_sort && sorts_in_one_launch(sort, p, target);
+      sorted = take_rows(needs_no_rows ? 0 : to_sort.length, has_wide_positions(to_sort));
+      bytes = std::max(bytes, sort_bytes(sort, to_sort, target));
     }
     scratch = workspace.take(bytes);
   }

@@ -316,7 +316,9 @@ struct RunSort {
       for_each_batch([&](int first) {
 #pragma unroll
         for (int k = first; k < first + kBatch; ++k) {
-          const uint32_t peers = radix::lanes_with<8>(held[k] >> 16);
+          // In two halves, or ptxas runs out of predicates for sm_100 and later.
+          const uint32_t peers =
+              radix::lanes_with<4>(held[k] >> 16) & radix::lanes_with<4>(held[k] >> 20);
           uint16_t& counter = counters[counter_of(held[k] >> 16)];
           const uint32_t rank = counter + __popc(peers & ((1u << lane) - 1));
           positions[rank] = held[k];
