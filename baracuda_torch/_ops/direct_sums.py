@@ -1,6 +1,7 @@
 """Sums that read torch-scatter's offsets, or its id for each element, as they are.
 
-Restating those as an id for each row costs a pass, which only the backward pass needs.
+Restating those as an id for each row costs a pass, which these can mostly do without. Neither keeps
+the caller's index for the backward pass, since the caller is free to overwrite it.
 """
 
 from typing import Any
@@ -30,7 +31,7 @@ class OffsetSum(Function):
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
         src, offsets, ctx.dim, ctx.mean = inputs
         ctx.shape = src.shape
-        ctx.save_for_backward(offsets)
+        ctx.save_for_backward(offsets.clone() if ctx.needs_input_grad[0] else None)
         ctx.save_for_forward(offsets)
 
     @staticmethod
@@ -50,12 +51,12 @@ class ElementSum(Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
         _, index, ctx.size, ctx.dim = inputs
-        ctx.save_for_backward(index)
+        ctx.save_for_backward(element_ids(index, ctx.size) if ctx.needs_input_grad[0] else None)
         ctx.save_for_forward(index)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        return (index_select(grad, ctx.dim, element_ids(ctx.saved_tensors[0], ctx.size)),)
+        return (index_select(grad, ctx.dim, ctx.saved_tensors[0]),)
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, *_: None) -> Any:

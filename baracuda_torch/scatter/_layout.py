@@ -88,11 +88,9 @@ class Layout:
     def sum(self, rows: Tensor, *, mean: bool = False) -> Tensor:
         # Only a list of ids can be sharded with the rows.
         is_local = not (is_distributed(rows) or is_distributed(self._index))
-        # The caller may overwrite the index before the backward pass, so that gets a copy or ids.
-        records = torch.is_grad_enabled() and rows.requires_grad
         if is_local and self._are_offsets:
-            return offset_sum(rows, self._index.clone() if records else self._index, self.dim, mean)
-        needs_ids = mean or records or torch.are_deterministic_algorithms_enabled()
+            return offset_sum(rows, self._index, self.dim, mean)
+        needs_ids = mean or torch.are_deterministic_algorithms_enabled()
         if is_local and self._ids is None and not needs_ids:
             sums = element_sum(self.merge(rows), self._index, self.size, self.merged_dim)
             return self.split(sums, self.size)

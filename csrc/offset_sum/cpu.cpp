@@ -33,6 +33,7 @@ BARACUDA_INLINE void sum_rows(const T* rows, int64_t count, int64_t columns, Lon
   for (int64_t c = 0; c < columns; ++c) use(c, sums[c]);
 }
 
+// It never falls as the step rises, so each stop belongs to one tile even if the offsets do fall.
 int64_t stops_before(const OffsetPath& path, int64_t step) {
   int64_t low = 0;
   for (int64_t high = path.stops(); low < high;) {
@@ -54,19 +55,20 @@ BARACUDA_INLINE void sum_tile(const OffsetSumJob& job, const OffsetTiles& tiles,
   LongSum<T>* const tail = static_cast<LongSum<T>*>(tiles.tails) + tile * columns;
   int64_t stop = stops_before(path, begin), row = std::clamp<int64_t>(begin - stop, 0, path.rows());
   const auto sum_up_to = [&](int64_t step, const auto& use) {
-    const int64_t count = std::clamp(step - stop, row, path.rows()) - row;
-    sum_rows(static_cast<const T*>(job.data) + row * columns, count, columns, tail,
+    const int64_t count = std::clamp(std::min(step, end) - stop, row, path.rows()) - row;
+    sum_rows(static_cast<const T*>(job.data) + row * columns,
+             path.skips_rows_before(stop) ? 0 : count, columns, tail,
              [&](int64_t c, LongSum<T> sum) { use(c, sum, count); });
     row += count;
   };
   int64_t first_stop = -1;
-  for (int64_t step; stop < path.stops() && (step = path.step_of(stop)) < end; ++stop) {
-    const int64_t segment = path.segment_of(stop);
+  for (const int64_t last = stops_before(path, end); stop < last; ++stop) {
+    const int64_t step = path.step_of(stop), segment = path.segment_of(stop);
     if (first_stop < 0) {
       first_stop = stop;
       sum_up_to(step, [&](int64_t c, LongSum<T> sum, int64_t) { head[c] = sum; });
     } else if (segment < 0) {
-      row = std::clamp(step - stop, row, path.rows());
+      sum_up_to(step, [](int64_t, LongSum<T>, int64_t) {});
     } else {
       T* const out = static_cast<T*>(job.out) + segment * columns;
       sum_up_to(step, [&](int64_t c, LongSum<T> sum, int64_t rows) {

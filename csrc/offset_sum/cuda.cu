@@ -9,9 +9,10 @@ namespace {
 
 using Tuning = OffsetSumTuning;
 
-// A warp probes many stops at once, since every round waits for memory.
+// A warp probes many stops at once, since every round waits for memory. The result
+// never falls as the step rises, so each stop belongs to one tile even if the offsets do fall.
 __device__ __forceinline__ int64_t stops_before(const OffsetPath& path, int64_t step) {
-  int64_t low = max(step - path.rows(), int64_t{0}), high = min(step, path.stops());
+  int64_t low = 0, high = path.stops();
   while (low < high) {
     const int64_t stride = (high - low + 63) >> 6;
     const int64_t first = low + (threadIdx.x % 32 + 1) * stride - 1, second = first + 32 * stride;
@@ -21,10 +22,10 @@ __device__ __forceinline__ int64_t stops_before(const OffsetPath& path, int64_t 
                      __popc(__ballot_sync(kWholeWarp, second < high && steps[1] < step)));
     high = min(low + stride - 1, high);
   }
-  return min(low, path.stops());
+  return low;
 }
 
-// A tile's stops in shared memory. `marks` has a bit for each step, and must start as zero.
+// A tile's stops in shared memory. `marks` has a bit for each step.
 struct TileStops {
   static constexpr int kWords = Tuning::kMaxTileSteps / 32;
   static_assert(kWords == 2 * 32, "a lane counts two words");
@@ -33,16 +34,25 @@ struct TileStops {
   int16_t steps[Tuning::kMaxTileSteps];     // from the tile's start
   int16_t segments[Tuning::kMaxTileSteps];  // from the tile's first; -1 for skipped rows
 
-  __device__ void load(const OffsetPath& path, int64_t start, int length, int64_t first,
-                       int count) {
+  // False if the offsets fall, so that a stop lies outside the tile or on another.
+  __device__ bool load(const OffsetPath& path, int64_t start, int length, int64_t first,
+                       int64_t count) {
+    if (count > length) return false;
     const int64_t first_segment = path.segments_before(first);
+    bool is_misplaced = false;
 #pragma unroll 1
-    for (int i = threadIdx.x; i < count; i += blockDim.x) {
+    for (int i = threadIdx.x; i < static_cast<int>(count); i += blockDim.x) {
       const int64_t step = path.step_of(first + i) - start;
-      steps[i] = in_range(step, length) ? step : length;
+      const uint32_t mark = 1u << (step & 31);
+      steps[i] = step;
       segments[i] = max(path.segment_of(first + i) - first_segment, int64_t{-1});
-      if (in_range(step, length)) atomicOr(marks + (step >> 5), 1u << (step & 31));
+      is_misplaced |= !in_range(step, length) || atomicOr(marks + (step >> 5), mark) & mark;
     }
+    return !__syncthreads_or(is_misplaced);
+  }
+
+  __device__ void clear() {
+    if (threadIdx.x < kWords) marks[threadIdx.x] = 0;
     __syncthreads();
   }
 
@@ -57,7 +67,8 @@ struct TileStops {
 template <class T, int kWidth>
 __device__ __forceinline__ void sum_tile(const OffsetSumJob& job, const OffsetBlock& shape,
                                          const OffsetTiles& tiles, const RowBlockPlace& place,
-                                         int64_t tile, int64_t first_stop, const TileStops& stops) {
+                                         int64_t tile, int64_t first_stop, const TileStops& stops,
+                                         bool is_skipped) {
   using Sums = Vector<Accumulator<T>, kWidth>;
   constexpr int kBatch = Tuning::kBatch;
   __shared__ Sums tails[Tuning::kThreads];
@@ -80,7 +91,9 @@ __device__ __forceinline__ void sum_tile(const OffsetSumJob& job, const OffsetBl
         Vector<T, kWidth>::of([&](int i) { return job.finish<T>(sums[i], rows); });
   };
   const int64_t first_row = tile * tiles.steps + begin - first_stop - own_stop;
-  int rows_left = in_range(first_row, path.rows()) ? min(path.rows() - first_row, int64_t{32}) : 0;
+  int rows_left = !is_skipped && in_range(first_row, path.rows())
+                      ? min(path.rows() - first_row, int64_t{32})
+                      : 0;
   const T* source = static_cast<const T*>(job.data) + first_row * columns + column;
   int stop = own_stop;
   Sums head{}, sums{};
@@ -136,6 +149,19 @@ __device__ __forceinline__ void sum_tile(const OffsetSumJob& job, const OffsetBl
   }
 }
 
+// Gives the segments of stops that are out of order some value, and the same one on every run.
+template <class T, int kWidth>
+__device__ __forceinline__ void write_zeros(const OffsetSumJob& job, const OffsetBlock& shape,
+                                            const RowBlockPlace& place, int64_t begin,
+                                            int64_t end) {
+  const int64_t columns = job.path.shape.inner, column = place.unit * kWidth;
+  if (place.row >= shape.block.rows || column >= columns) return;
+  const int64_t last = job.path.segments_before(end);
+#pragma unroll 1
+  for (int64_t i = job.path.segments_before(begin) + place.row; i < last; i += shape.block.rows)
+    vector_at<kWidth>(static_cast<T*>(job.out) + i * columns + column) = {};
+}
+
 template <class T, int kWidth>
 constexpr int kBlocks = resident_blocks(Tuning::blocks_for(kWidth * sizeof(Accumulator<T>)));
 
@@ -156,11 +182,14 @@ __global__ __launch_bounds__(Tuning::kThreads, (kBlocks<T, kWidth>)) void sum_ti
   }
 #pragma unroll 1
   for (int turn = 0; turn < turns; ++turn) {
-    if (threadIdx.x < TileStops::kWords) stops.marks[threadIdx.x] = 0;
-    __syncthreads();
-    const int64_t count = min(max(borders[turn + 1] - borders[turn], int64_t{0}), tiles.steps);
-    stops.load(job.path, (first + turn) * tiles.steps, tiles.steps, borders[turn], count);
-    sum_tile<T, kWidth>(job, shape, tiles, place, first + turn, borders[turn], stops);
+    stops.clear();
+    const int64_t tile = first + turn, begin = borders[turn], end = borders[turn + 1];
+    if (!stops.load(job.path, tile * tiles.steps, tiles.steps, begin, end - begin)) {
+      write_zeros<T, kWidth>(job, shape, place, begin, end);
+      stops.clear();
+    }
+    const bool is_skipped = begin == end && job.path.skips_rows_before(end);
+    sum_tile<T, kWidth>(job, shape, tiles, place, tile, begin, stops, is_skipped);
   }
 }
 

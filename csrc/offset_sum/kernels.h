@@ -37,6 +37,10 @@ struct OffsetPath {
     const int64_t matrix = matrix_of(stop);
     return stop == matrix * offset_count ? -1 : stop - matrix - 1;
   }
+  // `stop` may be one past the last.
+  BARACUDA_INLINE bool skips_rows_before(int64_t stop) const {
+    return stop == stops() || segment_of(stop) < 0;
+  }
   BARACUDA_INLINE int64_t segments_before(int64_t stop) const {
     return stop > 0 ? stop - matrix_of(stop - 1) - 1 : 0;
   }

@@ -597,11 +597,26 @@ def test_names_and_arguments_are_those_of_torch_scatter():
     assert {name: arguments(name) for name in ts.__all__} == expected
 
 
-def test_the_index_may_be_overwritten_before_the_backward_pass(device):
+class DirectSums(torch.nn.Module):
+    def forward(self, x, indptr, index):
+        return ts.segment_csr(x, indptr) + 10 * ts.scatter_sum(x, index, 0, dim_size=2)
+
+
+CALLS_OF_DIRECT_SUMS = {
+    "eager": lambda f, x, *ids: f(x, *ids),
+    "vmap": lambda f, x, *ids: torch.vmap(f, (0, None, None))(x[None], *ids)[0],
+    "jvp": lambda f, x, *ids: torch.func.jvp(lambda y: f(y, *ids), (x,), (x,))[0],
+    "traced": lambda f, x, *ids: torch.jit.trace(f, (x, *ids))(x, *ids),
+    "exported": lambda f, x, *ids: torch.export.export(f, (x.detach(), *ids)).module()(x, *ids),
+}
+
+
+@pytest.mark.parametrize("mode", CALLS_OF_DIRECT_SUMS)
+def test_the_index_may_be_overwritten_before_the_backward_pass(device, mode):
     x = torch.ones(3, 2, device=device, requires_grad=True)
     indptr = torch.tensor([0, 1, 3], device=device)
     index = torch.tensor([[0, 1], [1, 1], [1, 0]], device=device)
-    sums = ts.segment_csr(x, indptr) + 10 * ts.scatter_sum(x, index, 0, dim_size=2)
+    sums = CALLS_OF_DIRECT_SUMS[mode](DirectSums(), x, indptr, index)
     indptr.zero_()
     index.zero_()
     sums[1].sum().backward()

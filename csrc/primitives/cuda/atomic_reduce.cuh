@@ -144,7 +144,8 @@ __global__ __launch_bounds__(RowTuning::kLargeCacheThreads) void accumulate(
   await_earlier_kernels();
   using Cell = typename Cells::Cell;
   constexpr int kBatch = RowTuning::kAtomicBatchRows;
-  constexpr int kAbsentId = Places::kAppliesRule ? 0 : -1;  // which must not break the rule
+  // For rows past the end. Under the rule, -1 would count as a bad id.
+  constexpr int kAbsentId = Places::kAppliesRule ? 0 : -1;
   const int lanes = p.shape.block.lanes, block_rows = p.shape.block.rows;
   const int slots = p.shape.slots, copies = p.shape.copies, plane = slots * lanes;
   const uint32_t segments = p.problem.segments;

@@ -1,5 +1,5 @@
 // A float32 sum with an id for each element. The atomic kernel finds each element's place in the
-// table while it waits for L2, where a list of the places would take a pass of its own.
+// table while it waits for L2, whereas a list of the places would take a pass of its own.
 #include "fill/kernels.h"
 #include "primitives/cuda/atomic_reduce.cuh"
 #include "segment/kernels.h"
