@@ -104,7 +104,10 @@ __device__ __forceinline__ void sum_tile(const OffsetSumJob& job, const OffsetBl
 #pragma unroll
     for (int j = 0; j < kBatch; ++j) {
       const bool is_row = !(marks >> j & 1) && rows_left > 0;
-      if (is_row) values[j] = vector_at<kWidth>(source), source += columns, --rows_left;
+      if (!is_row) continue;
+      // A narrow row shares its sector with the next, so that must stay in the cache.
+      values[j] = kWidth > 1 ? load_once(&vector_at<kWidth>(source)) : vector_at<kWidth>(source);
+      source += columns, --rows_left;
     }
     // A round for each stop, not each step: at most steps, some thread of a warp has a stop.
 #pragma unroll 1
