@@ -119,5 +119,7 @@ def test_a_grouping_of_nonsense_is_read_within_bounds(problem, largest):
     for weight_dims in range(3):
         weight = a.new_ones(graph.num_edges, *a.shape[1 : 1 + weight_dims])
         for reduce in "sum", "max":
-            assert bt.aggregate(a, graph, weight, reduce=reduce).cpu().shape == b.shape
-    assert bt.edge_dot(a, b, graph).cpu().shape == (graph.num_edges, 2)
+            assert bt.aggregate(a, graph, weight, reduce=reduce).shape == b.shape
+    assert bt.edge_dot(a, b, graph).shape == (graph.num_edges, 2)
+    # The results may have unwritten rows, so only the inputs are read, which awaits the kernels.
+    assert a.eq(1).all() and b.eq(1).all()
