@@ -46,8 +46,8 @@ from ._plans import (
     UnsortedSegmentMeanDescriptor,
     UnsortedSegmentMeanPlan,
 )
-from ._route import disable, enable, is_enabled, routing_report, strict_ids
-from ._route.report import RoutingReport
+from ._switch import disable, enable, is_enabled, routing_report, strict_ids
+from ._switch.report import RoutingReport
 
 __version__ = "0.1.0"
 

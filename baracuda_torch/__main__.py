@@ -14,7 +14,7 @@ import torch
 
 from . import Graph, __version__, aggregate, fill_, index_add, msort, segment_mean, topk, trace
 from ._core.native import ops
-from ._route.run import run_script
+from ._switch.launcher import run_script
 
 _REINSTALL = "pip install --force-reinstall --no-deps ."
 _OLDEST_CAPABILITY = (7, 5)

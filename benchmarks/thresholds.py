@@ -1,6 +1,6 @@
 """Prints the switch's speed-up on each kind of call, by size, with its thresholds dropped.
 
-The table of thresholds in baracuda_torch/_route/settings.py is read off this. Times are wall-clock,
+The table of thresholds in baracuda_torch/_switch/thresholds.py is read off this. Times are wall-clock,
 so that the host's share counts.
 """
 
@@ -16,7 +16,7 @@ from torch_geometric.nn.pool.select.topk import topk
 from torch_geometric.utils import scatter, softmax
 
 import baracuda_torch as bt
-from baracuda_torch._route import settings
+from baracuda_torch._switch import thresholds
 
 DEGREE = 12  # rows that share an id
 
@@ -82,8 +82,8 @@ def main() -> None:
     parser.add_argument("--powers", type=int, nargs="+", default=[14, 16, 18, 20, 22, 24])
     options = parser.parse_args()
     dtype = getattr(torch, options.dtype)
-    for by_device in settings.THRESHOLDS.values():
-        by_device[options.device] = [settings.Least(0)]
+    for by_device in thresholds.THRESHOLDS.values():
+        by_device[options.device] = [thresholds.Least(0)]
     print(f"{'elements, as powers of 2':<34}" + "".join(f"{p:>7}" for p in options.powers))
     for make, widths in ((by_order, (1024, 16, 2**14)), (by_ids, (128, 16, 4, 1))):
         for width in widths:

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from route.both_ways import assert_alike, calls, with_gradients
+from switch.both_ways import assert_alike, calls, with_gradients
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 from torch._functorch.partitioners import min_cut_rematerialization_partition
@@ -119,7 +119,7 @@ def test_program_is_unchanged_and_leaves_no_sum_to_atomics(name, device):
     (least_fused, program), backend = PROGRAMS[name], PassOnly()
     check(program, torch.compile(program, backend=backend), *inputs(device), deterministic=True)
     assert calls("fused") >= least_fused
-    from baracuda_torch._route.matching import is_float_sum
+    from baracuda_torch._switch.inductor.matching import is_float_sum
 
     assert not any(map(is_float_sum, backend.nodes))
 

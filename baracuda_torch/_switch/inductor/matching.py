@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Node
 
-from .semantics import FLOATS, ID_DTYPES, STRICT, WRAP, weight_dims
+from ..semantics import FLOATS, ID_DTYPES, STRICT, WRAP, weight_dims
 
 aten = torch.ops.aten
 CAST = torch.ops.prims.convert_element_type.default

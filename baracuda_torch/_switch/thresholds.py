@@ -1,12 +1,7 @@
-"""The state of the switch, and the one table of sizes from which our kernels win."""
+"""The one table of sizes from which our kernels win."""
 
 from math import inf
 from typing import NamedTuple
-
-import torch
-
-enabled = False
-deterministic = False
 
 
 class Least(NamedTuple):
@@ -50,7 +45,3 @@ def too_small(kind: str, device: str, elements: int, row: int) -> str | None:
                 return None
             reason = "too small"
     return reason
-
-
-def sums_must_repeat() -> bool:
-    return deterministic or torch.are_deterministic_algorithms_enabled()

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .. import Graph, aggregate, edge_dot, gatv2_score
-from .._ops.graph import build_graph
-from .semantics import FLOATS, STRICT, autocast_sum_dtype, known_to_be_bad, weight_dims
+from ... import Graph, aggregate, edge_dot, gatv2_score
+from ..._ops.graph import build_graph
+from ..semantics import FLOATS, STRICT, autocast_sum_dtype, known_to_be_bad, weight_dims
 
 
 class Step(Enum):

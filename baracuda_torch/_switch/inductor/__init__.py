@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from . import report, settings
+from .. import report, settings
 
 NEEDS = (
     "torch._dynamo:reset_code_caches",
@@ -19,6 +19,15 @@ NEEDS = (
 
 # The newest compiled code when the switch last went off. Any that is newer has no guard.
 _last_guarded: Sequence[object] = []
+
+
+_undo = ExitStack()
+
+
+def follow() -> None:
+    _undo.close()
+    if settings.enabled:
+        install(_undo)
 
 
 def install(undo: ExitStack) -> None:

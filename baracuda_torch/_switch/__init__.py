@@ -1,15 +1,16 @@
 """The switch: ``enable()`` sends PyTorch's own calls to this package's kernels.
 
-Three hooks do that, each in the module of its name: ``eager`` for PyTorch's operators, ``pyg`` for
-PyTorch Geometric's layers and ``compiled`` for ``torch.compile``. Each lists the private names that
-it ``NEEDS``, and has an ``install(undo)``. None is loaded before the switch is first turned on.
+Three hooks do that, each in the package of its name: ``aten`` for PyTorch's operators, ``pyg`` for
+PyTorch Geometric's layers and ``inductor`` for ``torch.compile``. Each lists the private names that
+it ``NEEDS``, and has a ``follow()`` that makes it agree with ``settings``. Other threads may be
+inside a hook at that moment. None is loaded before the switch is first turned on.
 """
 
 import importlib
 import pkgutil
 import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager
 from functools import partial
 
 from .._core.after_import import after_import
@@ -18,9 +19,10 @@ from . import report, settings
 from .report import RoutingReport
 
 # Each hook, with the module that it acts on and so waits for.
-_HOOKS = {"eager": "torch", "pyg": "torch_geometric", "compiled": "torch._dynamo"}
+_HOOKS = {"aten": "torch", "pyg": "torch_geometric", "inductor": "torch._dynamo"}
 
-_undo = ExitStack()
+_followers: dict[str, Callable[[], None]] = {}
+_awaited: list[Callable[[], None]] = []  # Each cancels the wait for one hook's module.
 _lock = threading.RLock()
 
 
@@ -34,7 +36,7 @@ class _Restores(AbstractContextManager[None]):
         self._restore()
 
 
-def enable(*, deterministic: bool = False) -> AbstractContextManager[None]:
+def enable(*, deterministic: bool | None = None) -> AbstractContextManager[None]:
     """From now on, in the whole process, run PyTorch's own calls on our kernels where ours win.
 
     That covers sorts, selections, gathers and scatter-adds, forward and backward, eager and
@@ -44,6 +46,7 @@ def enable(*, deterministic: bool = False) -> AbstractContextManager[None]:
     Args:
         deterministic: True makes every float scatter-add repeat bit for bit, whatever its size.
             ``torch.use_deterministic_algorithms(True)`` has the same effect on the switch.
+            None keeps the setting if the switch is on, and is otherwise False.
 
     Returns:
         A context manager that restores the earlier state. Keep ``backward()`` inside it.
@@ -53,11 +56,13 @@ def enable(*, deterministic: bool = False) -> AbstractContextManager[None]:
         ...     is_enabled()
         True
     """
-    return _Restores(partial(_switch, *_switch(True, bool(deterministic))))
+    with _lock:
+        repeats = settings.deterministic if deterministic is None else bool(deterministic)
+        return _Restores(partial(_switch, *_switch(True, repeats)))
 
 
 def disable() -> None:
-    """Turn the switch off, and leave PyTorch and PyTorch Geometric as they were."""
+    """Turn the switch off: PyTorch and PyTorch Geometric run their own code again."""
     _switch(False, False)
 
 
@@ -88,20 +93,26 @@ def _switch(enabled: bool, deterministic: bool) -> tuple[bool, bool]:
     """Set the state, and return the earlier one."""
     with _lock:
         earlier = settings.enabled, settings.deterministic
-        settings.enabled, settings.deterministic = enabled, deterministic
-        if not enabled:
-            _undo.close()
-        elif not earlier[0]:
+        if (enabled, deterministic) == earlier:
+            return earlier
+        if enabled and not settings.enabled:
             report.clear()
-            for name, module in _HOOKS.items():
-                _undo.callback(after_import(module, partial(_install, name)))
+        settings.enabled, settings.deterministic = enabled, deterministic
+        while _awaited:
+            _awaited.pop()()
+        for name, module in _HOOKS.items():
+            if name in _followers:
+                _followers[name]()
+            elif enabled:
+                _awaited.append(after_import(module, partial(_load, name)))
         return earlier
 
 
-def _install(name: str) -> None:
-    with report.noting_missing_names(name), ExitStack() as undo:
+def _load(name: str) -> None:
+    with report.noting_missing_names(name):
         hook = importlib.import_module(f".{name}", __package__)
         for path in hook.NEEDS:
             pkgutil.resolve_name(path)
-        hook.install(undo)
-        _undo.push(undo.pop_all())
+        with _lock:
+            hook.follow()
+            _followers[name] = hook.follow

@@ -10,7 +10,8 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
-from .._core.native import ops
+from ..._core.native import ops
+from ..semantics import STRICT, WRAP
 from .matching import (
     CAST,
     Rows,
@@ -22,7 +23,6 @@ from .matching import (
     shape,
     value,
 )
-from .semantics import STRICT, WRAP
 
 # What the partitioner and the debugging tools read of a node's place in the program.
 _PLACE = ("partitioner_tag", "recompute", "ac_graph_id", "stack_trace", "seq_nr", "custom")

@@ -11,7 +11,7 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.utils import scatter, softmax
 
 import baracuda_torch as bt
-from baracuda_torch._route import settings
+from baracuda_torch._switch import settings
 
 
 def python(*arguments, cwd=None):

@@ -8,7 +8,7 @@ import baracuda_torch as bt
 transformers = pytest.importorskip("transformers")
 pytest.importorskip("baracuda_torch.experts")
 
-from route.both_ways import with_gradients  # noqa: E402
+from switch.both_ways import with_gradients  # noqa: E402
 
 SIZES = {
     "vocab_size": 32,

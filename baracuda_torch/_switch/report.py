@@ -1,7 +1,7 @@
 """Counts what the switch did with each call."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -19,6 +19,10 @@ class Line(NamedTuple):
     outcome: Outcome
     detail: str
     calls: int
+
+
+# Counts that are kept elsewhere. Each of these gives the calls since it was last asked.
+sources: list[Callable[[], Iterable[Line]]] = []
 
 
 @dataclass(frozen=True, repr=False)
@@ -85,13 +89,21 @@ def noting_missing_names(hook: str) -> Iterator[None]:
         note(f"The {hook} hook is off, since a name that it needs is missing: {error}")
 
 
+def _collect() -> None:
+    for source in sources:
+        for line in source():
+            tally(line.operator, line.outcome)[line.detail] += line.calls
+
+
 def clear() -> None:
+    _collect()
     for calls in list(_tallies.values()):
         calls.clear()
     _notes.clear()
 
 
 def snapshot() -> RoutingReport:
+    _collect()
     tallies = _tallies.copy().items()
     lines = (Line(*key, *item) for key, calls in tallies for item in calls.copy().items())
     return RoutingReport(tuple(sorted(lines)), tuple(_notes))

@@ -18,11 +18,11 @@ from torch.autograd import Function
 from torch.nn import functional
 from torch.utils import _pytree
 
-from .._core.torch_private import hidden_from_dynamo
-from .._errors import unsupported
-from . import report
+from ..._core.torch_private import hidden_from_dynamo
+from ..._errors import unsupported
+from .. import report
+from ..semantics import ID_DTYPES, PLAIN_TYPES, in_plain_eager_mode, repeated_ids
 from .recipe import Recipe, Step
-from .semantics import ID_DTYPES, PLAIN_TYPES, in_plain_eager_mode, repeated_ids
 
 NEEDS = (
     "torch:Tensor._make_wrapper_subclass",

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._core.native import Call
-from . import report
+from ..._core.native import Call
+from .. import report
 
 
 def _diverted_body(*args: Any, **kwargs: Any) -> Any:

@@ -16,12 +16,13 @@ from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch._inductor.virtualized import V
 from torch.fx import Graph, Node
 
-from .._core.native import ops
-from .._core.torch_private import hidden_from_dynamo
-from . import matching, report, settings
+from ..._core.native import ops
+from ..._core.torch_private import hidden_from_dynamo
+from .. import report, settings, thresholds
+from ..semantics import WRAP, weight_dims
+from . import matching
 from .matching import Gate, Message, Rows, aten, identity, shape, value
 from .rewriter import Rewriter, guess
-from .semantics import WRAP, weight_dims
 
 _library = torch.library.Library("baracuda_switch", "DEF")
 
@@ -100,16 +101,16 @@ class FusionPass(CustomGraphPass):
         ]
         if not all(keys):
             return None
-        state = keys, settings.enabled, settings.deterministic, settings.THRESHOLDS
+        state = keys, settings.enabled, settings.deterministic, thresholds.THRESHOLDS
         digest = hashlib.sha256(repr(state).encode())
-        for path in sorted(Path(__file__).parent.parent.glob("*/*.py")):
+        for path in sorted(Path(__file__).parents[2].rglob("*.py")):
             digest.update(path.read_bytes())
         return digest.digest()
 
 
 def _too_small(kind: str, rows: Node) -> str | None:
     count, *row = map(guess, value(rows).shape)
-    return settings.too_small(kind, value(rows).device.type, count * prod(row), prod(row))
+    return thresholds.too_small(kind, value(rows).device.type, count * prod(row), prod(row))
 
 
 class _Fuser(Rewriter):

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import segment_max, segment_mean, segment_min, segment_sum
-from .._core.native import Call, native_op
-from . import settings
-from .semantics import FLOATS, ID_DTYPES, repeated_ids, strict_segments
+from ... import segment_max, segment_mean, segment_min, segment_sum
+from ..._core.native import Call, native_op
+from .. import settings, thresholds
+from ..semantics import FLOATS, ID_DTYPES, repeated_ids, strict_segments
 
 # The reason for a call whose result repeats whichever kernel runs it.
 NO_SUM = "not a sum of floats"
@@ -27,7 +27,7 @@ def _why_not_gather(
     if not (count and elements and x.dim()):
         return "too small"
     row = elements // x.size(dim)
-    return settings.too_small(kind, device, count * row, row) or (
+    return thresholds.too_small(kind, device, count * row, row) or (
         "dtype" if x.is_complex() else None
     )
 
@@ -93,7 +93,7 @@ def _why_not_sum(
     elements = src.numel()
     if not (count and elements):
         return "too small"
-    reason = settings.too_small(kind, device, elements, elements // count)
+    reason = thresholds.too_small(kind, device, elements, elements // count)
     if reason and not settings.sums_must_repeat():
         return reason
     if src.dtype != dst.dtype:
@@ -192,7 +192,7 @@ def _reduce_rows(
     count = ids.shape[0]
     if reduce in ("amax", "amin"):
         elements = src.numel()
-        if reason := settings.too_small("reduce", device, elements, elements // max(count, 1)):
+        if reason := thresholds.too_small("reduce", device, elements, elements // max(count, 1)):
             return reason
     elif reduce not in ("sum", "mean"):
         return NO_SUM

@@ -9,11 +9,9 @@ import torch
 import torch_geometric
 from torch import Tensor
 
-from .. import segment_softmax, segment_sort, segment_sum
-from . import layers, lazy, report, semantics, settings
-from .diversion import divert
-from .recipe import Recipe, Step
-from .semantics import (
+from ... import segment_softmax, segment_sort, segment_sum
+from .. import report, semantics, settings, thresholds
+from ..semantics import (
     FLOATS,
     ID_DTYPES,
     PLAIN_TYPES,
@@ -21,6 +19,9 @@ from .semantics import (
     known_to_be_bad,
     strict_segments,
 )
+from . import layers, lazy
+from .diversion import divert
+from .recipe import Recipe, Step
 
 NEEDS = (
     "torch_geometric.nn:MessagePassing._index_select_safe",
@@ -34,6 +35,15 @@ NEEDS = (
 _TYPICAL_HEADS = 4
 _REDUCTIONS = {"sum": "sum", "add": "sum", "mean": "mean"}
 _EXTREMA = {"max": "max", "amax": "max", "min": "min", "amin": "min"}
+
+
+_undo = ExitStack()
+
+
+def follow() -> None:
+    _undo.close()
+    if settings.enabled:
+        install(_undo)
 
 
 def install(undo: ExitStack) -> None:
@@ -72,7 +82,7 @@ def _gather(layer: Any, table: Tensor, index: Tensor, caller: FrameType) -> Tens
     row = table.numel() // table.shape[0]
     # A message with a second argument, such as weights, would move the rows at least twice.
     moved = index.numel() * row * min(len(vars(layer).get("_user_args", ())) or 1, 2)
-    small = settings.too_small("layer", "cuda" if table.is_cuda else "cpu", moved, row)
+    small = thresholds.too_small("layer", "cuda" if table.is_cuda else "cpu", moved, row)
     # Even a small gather of attention scores tells the softmax which graph the layer will need.
     if small and not vars(layer).get("_edge_user_args"):
         return small
@@ -125,7 +135,7 @@ def _softmax(
     # The length of the rows decides whether a grouping pays, unless one is made anyway.
     grouped_anyway = scope.sealed or settings.sums_must_repeat() or not elements or not src.dim()
     row = _TYPICAL_HEADS if grouped_anyway else elements // len(src)
-    if reason := settings.too_small("softmax", src.device.type, elements, row):
+    if reason := thresholds.too_small("softmax", src.device.type, elements, row):
         return reason
     if ptr is not None:
         return "grouped by ptr"
@@ -158,7 +168,7 @@ def _topk(
         return "a tensor subclass, transform or tracer"
     if min_score is not None or ratio is None:
         return "chosen by min_score"
-    if reason := settings.too_small("pooling", x.device.type, x.numel(), 1):
+    if reason := thresholds.too_small("pooling", x.device.type, x.numel(), 1):
         return reason
     ids = _plain_ids(batch, x)
     if ids is None or ids.shape != x.shape or not x.numel() or x.dtype not in FLOATS:

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import kthvalue, median, msort, nanmedian, topk
-from .._core.native import Call
-from . import settings
-from .semantics import FLOATS
+from ... import kthvalue, median, msort, nanmedian, topk
+from ..._core.native import Call
+from .. import thresholds
+from ..semantics import FLOATS
 
 _MOST_DIMS = 24  # On a GPU, PyTorch's median refuses more.
 _ORDERED = (*FLOATS, torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
@@ -20,7 +20,7 @@ def why_not_order(kind: str, device: str, x: Tensor, dim: int | None) -> str | N
     if not (elements and x.dim()):
         return "too small"
     row = elements if dim is None else x.shape[dim]
-    if reason := settings.too_small(kind, device, elements, row):
+    if reason := thresholds.too_small(kind, device, elements, row):
         return reason
     if any(getattr(x, "names", ())) or x.dim() > _MOST_DIMS:
         return "named dims, or very many"

@@ -6,14 +6,14 @@ import pickle
 
 import pytest
 import torch
-from route.both_ways import assert_unchanged, calls, with_gradients
+from switch.both_ways import assert_unchanged, calls, with_gradients
 from torch.nn import Linear
 from torch_geometric import EdgeIndex, nn
 from torch_geometric.nn.models.schnet import CFConv
 from torch_geometric.utils import softmax, to_torch_coo_tensor, to_torch_csr_tensor
 
 import baracuda_torch as bt
-from baracuda_torch._route import recipe
+from baracuda_torch._switch.pyg import recipe
 
 pytestmark = [pytest.mark.usefixtures("any_size"), pytest.mark.filterwarnings("ignore")]
 

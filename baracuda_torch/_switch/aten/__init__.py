@@ -15,9 +15,10 @@ import torch
 from torch import DispatchKey, DispatchKeySet
 from torch.overrides import has_torch_function
 
-from .._core.native import Call
-from .._core.torch_private import hidden_from_dynamo
-from . import indexing, ordering, quantile, report, settings
+from ..._core.native import Call
+from ..._core.torch_private import hidden_from_dynamo
+from .. import report, settings
+from . import indexing, ordering, quantile
 
 NEEDS = (
     "torch:_C.DisableTorchFunction",
@@ -29,6 +30,15 @@ NEEDS = (
 
 # The flag is one for the whole process, so threads take turns to borrow it.
 _flag_lock = threading.RLock()
+
+
+_undo = ExitStack()
+
+
+def follow() -> None:
+    _undo.close()
+    if settings.enabled:
+        install(_undo)
 
 
 def install(undo: ExitStack) -> None:

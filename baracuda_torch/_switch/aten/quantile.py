@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import DispatchKey, Tensor
 
-from .. import quantile
-from .._core.native import Call
-from .._core.torch_private import hidden_from_dynamo
-from . import report, semantics
+from ... import quantile
+from ..._core.native import Call
+from ..._core.torch_private import hidden_from_dynamo
+from .. import report, semantics
 from .ordering import why_not_order
 
 NEEDS = ("torch:ops.aten.quantile.default._op_dk", *semantics.NEEDS)

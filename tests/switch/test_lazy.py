@@ -6,7 +6,7 @@ import weakref
 
 import pytest
 import torch
-from route.both_ways import assert_unchanged, calls, with_gradients
+from switch.both_ways import assert_unchanged, calls, with_gradients
 from torch.nn.functional import leaky_relu
 from torch.utils.checkpoint import checkpoint
 from torch_geometric.nn import GATv2Conv, MessagePassing, SAGEConv

@@ -1,7 +1,7 @@
 import pytest
 
 import baracuda_torch as bt
-from baracuda_torch._route import settings
+from baracuda_torch._switch import thresholds
 
 
 @pytest.fixture(autouse=True)
@@ -13,5 +13,5 @@ def _switch_off_afterwards():
 @pytest.fixture
 def any_size(monkeypatch):
     """Drops every threshold, so that small inputs are routed on both devices."""
-    least = dict.fromkeys(("cpu", "cuda"), (settings.Least(0),))
-    monkeypatch.setattr(settings, "THRESHOLDS", dict.fromkeys(settings.THRESHOLDS, least))
+    least = dict.fromkeys(("cpu", "cuda"), (thresholds.Least(0),))
+    monkeypatch.setattr(thresholds, "THRESHOLDS", dict.fromkeys(thresholds.THRESHOLDS, least))

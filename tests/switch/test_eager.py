@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from route.both_ways import assert_unchanged, calls, with_gradients
+from switch.both_ways import assert_unchanged, calls, with_gradients
 from torch.nn.functional import embedding
 
 import baracuda_torch as bt

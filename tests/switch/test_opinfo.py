@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from route.both_ways import assert_alike, outcome, with_gradients
+from switch.both_ways import assert_alike, outcome, with_gradients
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import baracuda_torch as bt
