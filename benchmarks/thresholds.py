@@ -1,7 +1,7 @@
 """Prints the switch's speed-up on each kind of call, by size, with its thresholds dropped.
 
-The table of thresholds in baracuda_torch/_switch/thresholds.py is read off this. Times are wall-clock,
-so that the host's share counts.
+The table in baracuda_torch/_switch/thresholds.py is read off this. Times are wall-clock, so that
+the host's share counts.
 """
 
 import argparse
