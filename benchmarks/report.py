@@ -147,9 +147,11 @@ def _by_k(column: tuple[str, str]) -> tuple[bool, int]:
 
 
 def model_sections(runs: Sequence[Run], _: argparse.Namespace) -> Iterator[Section]:
-    results, table = [run.result for run in runs], models.TABLE
-    figures = list(charts.bars(table, results, _machine(runs[-1].setting)))
-    yield Section(table.name, "benchmarks.models", runs, table.markdown(results), figures)
+    for table, names in models.TABLES:
+        if own := [run for name in names for run in runs if run.result.row == name]:
+            results = [run.result for run in own]
+            figures = list(charts.bars(table, results, _machine(own[-1].setting)))
+            yield Section(table.name, "benchmarks.models", own, table.markdown(results), figures)
 
 
 SECTIONS_OF_COMMAND = {

@@ -1,7 +1,6 @@
 """One race: check our result, time it and its peers, and judge it against a target."""
 
 import math
-import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -34,7 +33,6 @@ class Race:
     host_bound: bool = False
     weigh: bool = False  # whether to measure peak memory too
     compiled: bool = False  # whether `ours` goes through torch.compile
-    turns: int = 1  # that `ours` and a lone peer each take, since a host's speed drifts
 
 
 @dataclass
@@ -111,12 +109,7 @@ def run_entry(entry: Entry, meter: Meter, bandwidth: float, use_compiled: bool) 
         race = entry.prepare()
         result.problem = race.problem
         race.check(race.ours())
-        if race.turns > 1:
-            (peer,) = race.peers
-            times = [(meter.time(race.ours), meter.time(peer.call)) for _ in range(race.turns)]
-            result.ours_ms, peer.ms = map(statistics.median, zip(*times))
-        else:
-            result.ours_ms = meter.time(race.ours, host_bound=race.host_bound)
+        result.ours_ms = meter.time(race.ours, host_bound=race.host_bound)
         if race.compulsory_bytes is not None and not race.host_bound:
             result.floor_ms = race.compulsory_bytes / bandwidth * 1e3
         peers = [peer for peer in race.peers if use_compiled or not peer.compiled]
@@ -128,7 +121,7 @@ def run_entry(entry: Entry, meter: Meter, bandwidth: float, use_compiled: bool) 
         if entry.target and not result.error:
             result.met = entry.target.is_met(result)
     except Exception as error:
-        result.error = result.error or _describe(error)
+        result.error = result.error or describe(error)
     return result
 
 
@@ -141,9 +134,9 @@ def _time_peers(peers: Sequence[Peer], meter: Meter, host_bound: bool, result: R
             result.peers_ms[peer.name] = peer.ms
         except Exception as error:
             # The other peers still give a figure, but it may flatter us, so the row is an error.
-            result.error = f"peer {peer.name}: {_describe(error)}"
+            result.error = f"peer {peer.name}: {describe(error)}"
     return min((peer for peer in peers if peer.ms is not None), key=lambda peer: peer.ms)
 
 
-def _describe(error: Exception) -> str:
+def describe(error: Exception) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"

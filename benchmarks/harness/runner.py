@@ -43,13 +43,8 @@ def make_parser(module: str, description: str, budget_ms: float) -> argparse.Arg
     return parser
 
 
-def run(
-    entries: Entries,
-    options: argparse.Namespace,
-    compiled_groups: tuple[str, ...] = (),
-) -> list[Result]:
-    """Runs the selected entries. What `compiled_groups` compile is compiled first, in parallel."""
-    names = [(entry.group, entry.row) for entry in _selected(entries, options)]
+def check_selection(names: list[tuple[str, str]], options: argparse.Namespace) -> None:
+    """Ends the program if these groups and rows cannot be run, or are only to be listed."""
     if not names:
         sys.exit(f"no race matches {options.select!r}; --list names them")
     if options.list:
@@ -58,12 +53,22 @@ def run(
     if options.device == "cuda" and not torch.cuda.is_available():
         sys.exit("PyTorch sees no GPU; use --device cpu")
 
+
+def run(
+    entries: Entries,
+    options: argparse.Namespace,
+    compiled_groups: tuple[str, ...] = (),
+) -> list[Result]:
+    """Runs the selected entries. What `compiled_groups` compile is compiled first, in parallel."""
+    names = [(entry.group, entry.row) for entry in _selected(entries, options)]
+    check_selection(names, options)
+
     began = saved = time.monotonic()
     if not options.no_compile:
         _compile_ahead(entries, options, [name for name in names if name[0] in compiled_groups])
     meter = Meter(torch.device(options.device), options.budget)
     bandwidth = meter.copy_bandwidth(int(COPY_BYTES * min(options.scale, 1)))
-    setting = _describe_setting(options, bandwidth)
+    setting = describe_setting(options) | {"copy_bytes_per_s": bandwidth}
     print(f"{setting['device']}, PyTorch {setting['torch']}, copy {bandwidth / 1e9:.0f} GB/s")
     row_width = max(len(row) for _, row in names)
     print(
@@ -75,7 +80,7 @@ def run(
         results.append(run_entry(entry, meter, bandwidth, not options.no_compile))
         print(format_result(results[-1], row_width), flush=True)
         if options.json and (len(results) == len(names) or time.monotonic() > saved + SAVE_EVERY_S):
-            _save(options.json, setting, results)
+            save(options.json, setting, results)
             saved = time.monotonic()
     print(f"{len(results)} races in {time.monotonic() - began:.0f} s")
     return results
@@ -139,7 +144,7 @@ def _make_compiled_calls(
                 race.ours()
 
 
-def _describe_setting(options: argparse.Namespace, bandwidth: float) -> dict[str, Any]:
+def describe_setting(options: argparse.Namespace) -> dict[str, Any]:
     on_gpu = options.device == "cuda"
     return {
         "module": options.module,
@@ -151,7 +156,6 @@ def _describe_setting(options: argparse.Namespace, bandwidth: float) -> dict[str
         "command": options.command,
         "scale": options.scale,
         "compiled_peers": not options.no_compile,
-        "copy_bytes_per_s": bandwidth,
     }
 
 
@@ -161,7 +165,7 @@ def _describe_cpu() -> str:
     return f"{model[1] if model else platform.machine()} ({torch.get_num_threads()} threads)"
 
 
-def _save(path: Path, setting: dict[str, Any], results: list[Result]) -> None:
+def save(path: Path, setting: dict[str, Any], results: list[Result]) -> None:
     """One result to a line, replaced whole, so that a run cut short leaves a valid file."""
     lines = ",\n".join(json.dumps(dataclasses.asdict(result)) for result in results)
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -4,6 +4,8 @@ import math
 import statistics
 import time
 from collections.abc import Callable
+from functools import cached_property
+from itertools import pairwise
 
 import torch
 
@@ -21,9 +23,11 @@ class Meter:
         self.device = device
         self.budget_ms = budget_ms
         self.on_gpu = device.type == "cuda"
-        if self.on_gpu:
-            l2_bytes = torch.cuda.get_device_properties(device).L2_cache_size
-            self._evictor = torch.zeros(l2_bytes, dtype=torch.float32, device=device)
+
+    @cached_property
+    def _evictor(self) -> torch.Tensor:
+        l2_bytes = torch.cuda.get_device_properties(self.device).L2_cache_size
+        return torch.zeros(l2_bytes, dtype=torch.float32, device=self.device)
 
     def time(self, call: Call, *, host_bound: bool = False, hopeless_ms: float = math.inf) -> float:
         """Median milliseconds of `call`. One sample suffices if it is over `hopeless_ms`."""
@@ -39,6 +43,17 @@ class Meter:
         affordable = MAX_REPEATS if host_bound else int(self.budget_ms / (estimate * calls))
         repeats = min(max(affordable, MIN_REPEATS), MAX_REPEATS)
         return statistics.median(sample(call, repeats, calls))
+
+    def time_in_a_loop(self, call: Call, repeats: int) -> float:
+        """Median milliseconds of `call` as a training loop sees it: warm, and with no waits."""
+        if not self.on_gpu:
+            return statistics.median(self._wall_samples(call, 1 + repeats, 1)[1:])
+        ends = [torch.cuda.Event(enable_timing=True) for _ in range(1 + repeats)]
+        for end in ends:
+            call()
+            end.record()
+        self.wait()
+        return statistics.median(start.elapsed_time(end) for start, end in pairwise(ends))
 
     def peak_bytes(self, call: Call) -> int:
         """The most GPU memory that `call` holds at once, outputs included."""
@@ -64,20 +79,20 @@ class Meter:
             for _ in range(calls):
                 call()
             end.record()
-        self._wait()
+        self.wait()
         return [start.elapsed_time(end) / calls for start, end in pairs]
 
     def _wall_samples(self, call: Call, repeats: int, calls: int) -> list[float]:
         samples = []
         for _ in range(repeats):
-            self._wait()
+            self.wait()
             start = time.perf_counter()
             for _ in range(calls):
                 call()
-            self._wait()
+            self.wait()
             samples.append((time.perf_counter() - start) * 1e3 / calls)
         return samples
 
-    def _wait(self) -> None:
+    def wait(self) -> None:
         if self.on_gpu:
             torch.cuda.synchronize(self.device)

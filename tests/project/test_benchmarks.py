@@ -90,13 +90,8 @@ def test_a_family_passes_its_checks_and_rewrites_only_its_own_tables(
         (["benchmarks.sweep_graph", " (1|47) float32"], "graph-sweep", "| aggregate |"),
         (["benchmarks.sweep_select", "^[a-z]+ (33|1024, equal):"], "select-sweep", "| 33 |"),
         (["benchmarks.training"], "training", "| wasserstein:"),
-        (
-            ["benchmarks.models", "eager (gat|mesh|sampler)|deterministic sage"],
-            "models",
-            "| GATv2 |",
-        ),
     ],
-    ids=["table", "sweep", "graph-sweep", "select-sweep", "training", "models"],
+    ids=["table", "sweep", "graph-sweep", "select-sweep", "training"],
 )
 def test_each_command_reaches_the_docs(run, table, expected, benchmark_run, publish, tmp_path):
     assert_all_timed(*benchmark_run(*run))
@@ -105,6 +100,44 @@ def test_each_command_reaches_the_docs(run, table, expected, benchmark_run, publ
     changed = publish()
     assert list(changed) == [f"{table} cuda"]
     assert expected in changed[f"{table} cuda"]
+
+
+def test_every_model_is_checked_timed_and_published(benchmark_run, command, tmp_path):
+    status, results = benchmark_run("benchmarks.models", "^eager|deterministic sage$")
+    assert_all_timed(status, results)
+    assert len(results) == len(import_module("benchmarks.unedited").MODELS) + 2
+    assert all(any(line.startswith("total") for line in r["tags"]["routing"]) for r in results)
+
+    setting = json.loads((tmp_path / "benchmarks.models.json").read_text())["setting"]
+    files = [tmp_path / "first.json", tmp_path / "second.json"]
+    for path, part in zip(files, (results[1::2], results[::2])):
+        path.write_text(json.dumps({"setting": setting | {"device_type": "cuda"}, "results": part}))
+    page, tables = tmp_path / "page.md", ("models", "ordinary-models")
+    page.write_text("".join(f"<!-- begin {t} cuda -->\n<!-- end {t} cuda -->\n" for t in tables))
+    assert command("benchmarks.report", *files, "--docs", tmp_path) == 0
+    titles = re.findall(r"^\| (.*?) \| \*\*", page.read_text(), flags=re.MULTILINE)
+    assert titles == [r["problem"] for r in results if r["group"] == "eager"]
+    assert all((tmp_path / f"images/{table}-cuda.png").exists() for table in tables)
+
+
+def test_a_compiled_model_that_is_late_costs_no_other_its_figures(command, device, tmp_path):
+    path = tmp_path / "results.json"
+    tiny = ["--scale", 0.001, "--budget", 0, "--device", device, "--json", path]
+    races = "(eager|compiled) lovasz"
+    assert command("benchmarks.models", races, "--compile-timeout", 0.1, *tiny) == 1
+    eager, compiled = json.loads(path.read_text())["results"]
+    assert eager["ratio"] and not eager["error"]
+    assert "not compiled within 0.1 s" in compiled["error"]
+
+
+def test_the_ratio_of_turns_ignores_drift_and_pauses(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    ours = [1 + drift / 10 for drift in range(20)]
+    theirs = [0.98 * ms for ms in ours]
+    ours[3] = theirs[7] = theirs[8] = 100
+    ratio = import_module("benchmarks.harness.turns").ratio_of(ours, theirs)
+    assert ratio.value == pytest.approx(0.98)
+    assert ratio.is_settled
 
 
 def test_no_two_families_share_a_group(monkeypatch):
