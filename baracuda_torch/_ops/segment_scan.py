@@ -31,6 +31,7 @@ def segment_cumsum(
 
     Takes floats, int32 or int64, which keep their dtype, and ids as :func:`segment_sum` does. A
     skipped row gives 0. No segment's values affect another's precision. Always deterministic.
+    Despite rounding, a float sum never moves against the sign of the value added, nor at all for 0.
 
     Args:
         exclusive: leave row ``i`` itself out.

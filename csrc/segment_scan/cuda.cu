@@ -1,6 +1,12 @@
 // Running sums in one pass. A block scans a tile of the grouped order, whatever its segments. What
 // its first segment brings from earlier tiles comes from a tree of their sums, whose shape follows
 // from the sizes alone: results repeat, and rounding errors grow with the logarithm of the length.
+//
+// Threads, halves of a warp, warps, tiles and nodes are the levels of one tree. A child's carry is
+// the sum, from left to right, of its elder siblings' last results. Each result takes its carries
+// one by one, lowest level first, and they are never added to each other. So where two neighbours
+// part in the tree, the first is some c and the second is c + x, and above that both take the same
+// carries. Rounding keeps order: a result never moves against the sign of x, nor at all for 0.
 #include "common/launch.cuh"
 #include "common/vector.cuh"
 #include "fill/kernels.h"
@@ -12,6 +18,10 @@ namespace {
 using Tuning = ScanTuning;
 constexpr int kItems = Tuning::kItems, kWarps = Tuning::kThreads / 32;
 constexpr uint32_t kFanIn = 1 << Tuning::kLogFanIn;
+
+static_assert(kFanIn <= 32, "a lane looks at each sibling");
+constexpr int kWarpLevels = 5;
+constexpr int kMaxTreeLevels = 6;  // for 2^32 steps in the shortest tiles
 
 constexpr uint32_t kNoId = UINT32_MAX;
 
@@ -25,6 +35,11 @@ __device__ __forceinline__ uint32_t id_of(const ScanJob& job, const ScanBuffers&
                                           uint32_t step) {
   const uint32_t place = place_of(job, shape, step);
   return place < static_cast<uint32_t>(job.spans.length) ? job.spans.id(place) : kNoId;
+}
+
+__device__ __forceinline__ uint32_t row_of(const ScanJob& job, const ScanBuffers& shape,
+                                           uint32_t step) {
+  return job.spans.row(min(place_of(job, shape, step), uint32_t(job.spans.length - 1)));
 }
 
 // A node holds the sum of the last segment in its tiles. Each word carries a flag of its own, so
@@ -61,43 +76,57 @@ struct Tree {
   }
 };
 
-// One warp publishes the tile's nodes, and returns the sum of the tile's first segment so far.
-// `tail` is the sum of its last segment, which `is_open` says is also the first.
+// The sum of `count` nodes from left to right. The rows of a warp await several at once.
 template <class Sum>
-__device__ __forceinline__ Sum carry_into(const ScanJob& job, const ScanBuffers& shape,
-                                          const Tree<Sum>& tree, uint32_t tile, Sum tail,
-                                          bool is_open) {
-  const uint32_t lane_row = threadIdx.x >> shape.log_columns, lane_rows = 32 >> shape.log_columns;
-  const uint32_t id = id_of(job, shape, tile << shape.log_rows);
-  Sum carry = 0;
+__device__ __forceinline__ Sum sum_in_order(const Tree<Sum>& tree, int64_t first, uint32_t count) {
+  const uint32_t lane_row = threadIdx.x >> tree.log_columns, lane_rows = 32 >> tree.log_columns;
+  const uint32_t own_column = threadIdx.x - (lane_row << tree.log_columns);
+  Sum sum = 0;
+#pragma unroll 1
+  for (uint32_t done = 0; done < count; done += lane_rows) {
+    const uint32_t rows = min(lane_rows, count - done);
+    const Sum held = lane_row < rows ? tree.await(first + done + lane_row) : 0;
+#pragma unroll 4
+    for (uint32_t row = 0; row < rows; ++row)
+      sum += __shfl_sync(kWholeWarp, held, (row << tree.log_columns) + own_column);
+  }
+  return sum;
+}
+
+// One warp publishes the tile's nodes, writes the carries of the tile's first segment, and returns
+// how many levels have one. `tail` is the sum of its last segment, which `is_open` says is also the
+// first.
+template <class Sum>
+__device__ __forceinline__ int find_carries(const ScanJob& job, const ScanBuffers& shape,
+                                            const Tree<Sum>& tree, uint32_t tile, Sum tail,
+                                            bool is_open, Sum (*carries)[32]) {
+  const uint32_t lane = threadIdx.x, id = id_of(job, shape, tile << shape.log_rows);
   bool is_last_of_node = true, reaches_back = true;
   int64_t level_start = 0;
-  int log_rows = shape.log_rows;
+  int log_rows = shape.log_rows, levels = 0;
 #pragma unroll 1
   for (uint32_t node = tile, last = shape.tiles - 1; last > 0 && (reaches_back || is_last_of_node);
        level_start += last + 1, node /= kFanIn, last /= kFanIn, log_rows += Tuning::kLogFanIn) {
-    if (is_last_of_node && lane_row == 0)
-      tree.publish(level_start + node, is_open ? carry + tail : tail);
-    is_last_of_node = is_last_of_node && node % kFanIn == kFanIn - 1;
-    Sum sum = 0;
-#pragma unroll 1
-    for (uint32_t back = lane_row; reaches_back && back < node % kFanIn; back += lane_rows) {
-      reaches_back = id_of(job, shape, ((node - back) << log_rows) - 1) == id;
-      if (reaches_back) sum += tree.await(level_start + node - back - 1);
-    }
-    reaches_back = __all_sync(kWholeWarp, reaches_back);
-#pragma unroll 1
-    for (int distance = 1 << shape.log_columns; distance < 32; distance *= 2)
-      sum += __shfl_xor_sync(kWholeWarp, sum, distance);
-    carry += sum;
+    if (is_last_of_node && lane >> shape.log_columns == 0) tree.publish(level_start + node, tail);
+    const uint32_t elders = node % kFanIn;
+    is_last_of_node = is_last_of_node && elders == kFanIn - 1;
+    if (!reaches_back) continue;
+    // Ids are grouped, so the siblings that end in this segment are the nearest ones.
+    const bool ends_in_segment =
+        lane < elders && id_of(job, shape, ((node - lane) << log_rows) - 1) == id;
+    const uint32_t count = __popc(__ballot_sync(kWholeWarp, ends_in_segment));
+    const Sum carry = sum_in_order(tree, level_start + node - count, count);
+    carries[levels++][lane] = carry;
+    if (is_open) tail += carry;
+    reaches_back = count == elders;
   }
-  return carry;
+  return levels;
 }
 
 // A thread's share of a tile: consecutive steps of one column.
 template <class T>
 struct Steps {
-  uint32_t ids[kItems], rows[kItems], id_before;
+  uint32_t ids[kItems], id_before;
   T values[kItems];
   bool is_run;  // the rows are the places, as with sorted ids, and they move as one vector
 
@@ -128,9 +157,10 @@ struct Steps {
       is_run = __all_sync(kWholeWarp, is_run);
       if (is_run) return;
     }
+    uint32_t rows[kItems];
 #pragma unroll
     for (int i = 0; i < kItems; ++i) {
-      rows[i] = spans.row(min(place(i), uint32_t(spans.length - 1)));
+      rows[i] = row_of(job, shape, first + i);
       ids[i] = id_of(job, shape, first + i);
     }
 #pragma unroll
@@ -145,8 +175,9 @@ __launch_bounds__(Tuning::kThreads, resident_blocks(sizeof(T) == 8 ? 4 : 5)) voi
     const __grid_constant__ ScanJob job, const __grid_constant__ ScanBuffers shape) {
   await_earlier_kernels();
   using Sum = RunningSum<T, float>;
-  __shared__ Sum tails[kWarps][32], carries[32];
+  __shared__ Sum tails[kWarps][32], carries[kMaxTreeLevels][32];
   __shared__ bool are_open[kWarps];
+  __shared__ int levels;
   const Spans& spans = job.spans;
   const uint32_t lane = threadIdx.x % 32, warp = threadIdx.x / 32, columns = 1 << shape.log_columns;
   const uint32_t own_column = lane & (columns - 1), slabs = shape.slabs, tiles = shape.tiles;
@@ -170,44 +201,52 @@ __launch_bounds__(Tuning::kThreads, resident_blocks(sizeof(T) == 8 ? 4 : 5)) voi
     sums[i] = job.exclusive ? before : running;
     continued += steps.ids[i] == steps.id_before;
   }
-
-  // The same across the warp. `reach` is how many lanes back the last segment began.
-  const uint32_t heads = __ballot_sync(kWholeWarp, continued < kItems),
-                 own_heads = heads << (31 - lane);
-  const uint32_t reach = own_heads ? __clz(own_heads) + columns - 1 : lane;
+  const auto add_carry = [&](Sum carry) {
 #pragma unroll
-  for (uint32_t distance = 1; distance < 32; distance *= 2) {
-    if (distance < columns) continue;
-    const Sum above = __shfl_up_sync(kWholeWarp, running, distance);
-    if (distance <= reach) running += above;
+    for (int i = 0; i < kItems; ++i) {
+      if (i < continued) sums[i] += carry;
+    }
+  };
+
+  // Across the warp, in ever larger groups of lanes, the second half takes the first half's sum.
+  const uint32_t heads = __ballot_sync(kWholeWarp, continued < kItems),
+                 heads_above = heads & ((1u << (lane - own_column)) - 1);
+#pragma unroll
+  for (int level = 0; level < kWarpLevels; ++level) {
+    const uint32_t half = 1 << level, start = lane & ~(half - 1);
+    const Sum above = __shfl_sync(kWholeWarp, running, (start - columns + own_column) % 32);
+    const Sum carry = half >= columns && (lane & half) && heads_above >> start == 0 ? above : 0;
+    add_carry(carry);
+    if (continued == kItems) running += carry;
   }
-  const Sum above = __shfl_up_sync(kWholeWarp, running, columns & 31);
-  const bool is_open = !heads, is_open_above = !(heads & ((1u << (lane - own_column)) - 1));
-  running = __shfl_sync(kWholeWarp, running, 32 - columns + own_column);
-  tails[warp][lane] = running;
-  if (lane == 0) are_open[warp] = is_open;
+  tails[warp][lane] = __shfl_sync(kWholeWarp, running, 32 - columns + own_column);
+  if (lane == 0) are_open[warp] = !heads;
   __syncthreads();
 
   // The sum of the last segment in the first `count` warps.
-  const auto fold = [&](uint32_t count, Sum sum) {
+  const auto fold = [&](uint32_t count) {
+    Sum sum = 0;
 #pragma unroll 1
     for (uint32_t w = 0; w < count; ++w) sum = are_open[w] ? sum + tails[w][lane] : tails[w][lane];
     return sum;
   };
+  const uint32_t closed_warps = __ballot_sync(kWholeWarp, !are_open[lane % kWarps]);
   if (warp == 0) {
     const int64_t tree = (int64_t{matrix} * slabs + slab) * shape.nodes * columns + own_column;
-    carries[lane] =
-        carry_into<Sum>(job, shape, {shape.tree + tree * Tree<Sum>::kWords, shape.log_columns},
-                        tile, fold(kWarps, 0), __all_sync(kWholeWarp, are_open[lane % kWarps]));
+    const int found =
+        find_carries<Sum>(job, shape, {shape.tree + tree * Tree<Sum>::kWords, shape.log_columns},
+                          tile, fold(kWarps), !closed_warps, carries);
+    if (lane == 0) levels = found;
+    __syncwarp();
+  } else if (!heads_above) {
+    add_carry(fold(warp));
   }
   // If a segment starts in the first warp, the others need not wait for earlier tiles.
   if (are_open[0]) __syncthreads();
   if (column >= spans.inner) return;
-  const Sum carry = (is_open_above ? fold(warp, warp == 0 || are_open[0] ? carries[lane] : 0) : 0) +
-                    (lane < columns ? 0 : above);
-#pragma unroll
-  for (int i = 0; i < kItems; ++i) {
-    if (i < continued) sums[i] += carry;
+  if (!heads_above && !(closed_warps & ((1u << warp) - 1))) {
+#pragma unroll 1
+    for (int level = 0; level < levels; ++level) add_carry(carries[level][lane]);
   }
   T* const out = static_cast<T*>(job.out) + origin;
   if (steps.is_run) {
@@ -215,10 +254,13 @@ __launch_bounds__(Tuning::kThreads, resident_blocks(sizeof(T) == 8 ? 4 : 5)) voi
         Vector<T, kItems>::of([&](int i) { return job.reverse ? sums[kItems - 1 - i] : sums[i]; });
     return;
   }
+  uint32_t rows[kItems];  // read again, since holding them all this while would spill registers
+#pragma unroll
+  for (int i = 0; i < kItems; ++i) rows[i] = row_of(job, shape, first + i);
 #pragma unroll
   for (int i = 0; i < kItems; ++i) {
     if (place_of(job, shape, first + i) < spans.length)
-      out[steps.rows[i] * spans.inner] = static_cast<T>(sums[i]);
+      out[rows[i] * spans.inner] = static_cast<T>(sums[i]);
   }
 }
 

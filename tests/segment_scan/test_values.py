@@ -58,6 +58,43 @@ def test_a_long_sum_is_accurate_and_repeats(device):
     assert_same_bits(bt.segment_cumsum(data, segments), sums)
 
 
+def assert_follows_each_sign(data, ids, size):
+    """From one row of a segment to the next, the sum moves only as the added value says."""
+    grouped, order = ids.sort(stable=True)
+    is_inside = grouped[1:] == grouped[:-1]
+    values = data[order]
+    for reverse in (False, True):
+        sums = bt.segment_cumsum(data, ids, size, reverse=reverse)[order]
+        shifted = bt.segment_cumsum(data, ids, size, reverse=reverse, exclusive=True)[order]
+        earlier, later = (slice(1, None), slice(-1)) if reverse else (slice(-1), slice(1, None))
+        before, after, added = (x[is_inside] for x in (sums[earlier], sums[later], values[later]))
+        assert (after >= before)[added >= 0].all()
+        assert (after <= before)[added <= 0].all()
+        assert torch.equal(shifted[later][is_inside], before)
+
+
+def weights_with_zeros(shape, signs):
+    weights = (-14 * torch.rand(shape, dtype=torch.float64)).exp() * (torch.rand(shape) < 0.6)
+    return weights * torch.tensor(signs)[torch.randint(len(signs), shape)]
+
+
+@pytest.mark.parametrize("dtype", [dtype for dtype in NUMBERS if dtype.is_floating_point], ids=str)
+@pytest.mark.parametrize("signs", [[1], [-1], [1, -1]], ids=str)
+def test_a_sum_never_moves_against_the_value_added(device, dtype, signs):
+    for columns, longest, shuffled in [(1, 70000, False), (3, 17000, True), (40, 2200, False)]:
+        lengths = [5, 300, longest, 1, 40, longest // 9]
+        ids = ids_of_lengths(lengths, shuffled).to(device)
+        data = weights_with_zeros((len(ids), columns), signs).to(device, dtype)
+        assert_follows_each_sign(data, ids, len(lengths))
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(2**22, 1), (140000, 17)])
+def test_a_sum_never_falls_across_three_levels_of_tiles(cuda, rows, columns):
+    ids = ids_of_lengths([70, rows, 3000], shuffled=False).to(cuda)
+    data = weights_with_zeros((len(ids), columns), [1]).to(cuda, torch.float32)
+    assert_follows_each_sign(data, ids, 3)
+
+
 def test_integers_wrap_round(device):
     data = torch.tensor([2**31 - 1, 1], dtype=torch.int32, device=device)
     assert bt.segment_cumsum(data, torch.zeros_like(data)).tolist() == [2**31 - 1, -(2**31)]
