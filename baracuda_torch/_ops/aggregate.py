@@ -71,7 +71,10 @@ def edge_dot(a: Tensor, b: Tensor, graph: Graph) -> Tensor:
         >>> edge_dot(x, x, graph)
         tensor([11., 25.])
     """
-    edges = edges_for("edge_dot", graph, a=a)
+    return dot_ends(a, b, edges_for("edge_dot", graph, a=a))
+
+
+def dot_ends(a: Tensor, b: Tensor, edges: Edges) -> Tensor:
     return _dot(a, b, *edges, max(a.dim() - 2, 0), False)
 
 
@@ -185,9 +188,7 @@ def _aggregate_ids(
 
 def _dot_ids(a: Tensor, b: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
     sizes = row_count("edge_dot", "a", a), row_count("edge_dot", "b", b)
-    return _dot(
-        a, b, *edges_of_ids("edge_dot", sources, targets, *sizes), max(a.dim() - 2, 0), False
-    )
+    return dot_ends(a, b, edges_of_ids("edge_dot", sources, targets, *sizes))
 
 
 define(

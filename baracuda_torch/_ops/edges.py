@@ -54,6 +54,10 @@ class Edges(NamedTuple):
         grouping = self.by_target.narrow(0, 0, 2 * count).view(2, count)
         return Segments(self.targets, grouping, self.num_targets)
 
+    def degrees(self) -> Tensor:
+        """How many edges each target has."""
+        return self.by_target.narrow(0, 3 * self.targets.shape[0], self.num_targets + 1).diff()
+
     def save(self, ctx: Any, *tensors: Tensor | None, needed: tuple[bool, ...] = ()) -> None:
         """Keep the edges and ``tensors``. Backward gets None for those that are not ``needed``."""
         ctx.save_for_forward(*self[:4], *tensors)

@@ -52,7 +52,7 @@ def gatv2_score(
         tensor([ 2., 14.])
     """
     edges = edges_for("gatv2_score", graph, a=a, att=att)
-    return _score_edges(a, b, att, edges, negative_slope)
+    return score_edges(a, b, att, edges, negative_slope)
 
 
 def graph_attention(x: Tensor, graph: Graph, scores: Tensor) -> Tensor:
@@ -77,7 +77,7 @@ def _attend(x: Tensor, edges: Edges, scores: Tensor) -> Tensor:
         raise
 
 
-def _score_edges(a: Tensor, b: Tensor, att: Tensor, edges: Edges, slope: float) -> Tensor:
+def score_edges(a: Tensor, b: Tensor, att: Tensor, edges: Edges, slope: float) -> Tensor:
     real, integer = split_scalar("gatv2_score", "negative_slope", slope)
     if att.shape != a.shape[1:]:
         raise invalid("gatv2_score", f"att must have shape {list(a.shape[1:])}", list(att.shape))
@@ -210,7 +210,7 @@ def _score_ids(
     a: Tensor, b: Tensor, att: Tensor, *ids: Tensor, negative_slope: float = 0.2
 ) -> Tensor:
     sizes = row_count("gatv2_score", "a", a), row_count("gatv2_score", "b", b)
-    return _score_edges(
+    return score_edges(
         a, b, att, edges_of_ids("gatv2_score", ids[0], ids[1], *sizes), negative_slope
     )
 
