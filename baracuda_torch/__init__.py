@@ -3,7 +3,8 @@
 Importing this package registers the operators under ``torch.ops.baracuda``.
 """
 
-from . import _old_paths  # noqa: F401
+# The launcher comes first: `python -m baracuda_torch run` leaves from it, before PyTorch is loaded.
+from . import _launcher, _old_paths  # noqa: F401
 from ._core.results import ValuesAndIndices
 from ._errors import BaracudaError, InvalidProblemError, UnsupportedError, WorkspaceTooSmallError
 from ._ops import direct_sums as _direct_sums  # noqa: F401

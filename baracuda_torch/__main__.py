@@ -1,6 +1,6 @@
 """``python -m baracuda_torch``: what is installed, whether it works, and the cure if not.
 
-``python -m baracuda_torch run SCRIPT`` runs an unedited script with the switch on.
+``run`` and ``compare`` after it start an unedited program with the switch on.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import torch
 
 from . import Graph, __version__, aggregate, fill_, index_add, msort, segment_mean, topk, trace
 from ._core.native import ops
-from ._switch.launcher import run_script
+from ._launcher import USAGE, launch_if_asked
 
 _REINSTALL = "pip install --force-reinstall --no-deps ."
 _OLDEST_CAPABILITY = (7, 5)
@@ -146,11 +146,11 @@ def _main() -> int:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["run"]:
-        sys.exit(run_script(sys.argv[2:]))
+    launch_if_asked()
     argparse.ArgumentParser(
         prog="python -m baracuda_torch",
-        usage="%(prog)s [run [--deterministic] SCRIPT [ARGS ...]]",
-        description="Checks the installation. With `run`, runs a script with the switch on.",
+        usage=f"%(prog)s [(run | compare) {USAGE}]",
+        description="Checks the installation. `run` runs a program with the switch on, and "
+        "`compare` runs it both ways.",
     ).parse_args()
     sys.exit(_main())
