@@ -1,4 +1,4 @@
-"""Packages libbaracuda.so, which build_support/ compiles. docs/installing.md lists the switches."""
+"""Packages the libraries that build_support/ compiles. docs/installing.md lists the switches."""
 
 import shutil
 from pathlib import Path
@@ -7,6 +7,7 @@ from setuptools import Extension, setup
 from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 
+from build_support.gate import add_gate
 from build_support.library import build_library
 
 
@@ -19,6 +20,11 @@ class BuildLibrary(build_ext):
         target = Path(self.get_ext_fullpath(extension.name))
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(build_library(), target)
+
+    def run(self) -> None:
+        super().run()
+        package = Path(self.get_ext_fullpath(self.extensions[0].name)).parent
+        add_gate(package, with_sources=not self.inplace)
 
 
 class WheelForEveryPython(bdist_wheel):

@@ -13,7 +13,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from build_support import architectures, cuda, pytorch
+from build_support import architectures, cuda, gate, pytorch
 from build_support.settings import BUILD_DIR, BuildError, report, switch, wants_cuda, words
 
 _SOURCES = Path("csrc")
@@ -114,7 +114,8 @@ def _ninja_file(compile_commands: dict[str, list[str]], libraries: list[str], li
             "  deps = gcc",
             "  description = compiling $in",
         ]
-        for source in sorted(path for end in _ENDINGS[suffix] for path in _SOURCES.rglob(end)):
+        sources = (path for end in _ENDINGS[suffix] for path in _SOURCES.rglob(end))
+        for source in sorted(path for path in sources if path.parent != gate.SOURCES):
             objects.append(f"{BUILD_DIR / rule / source.relative_to(_SOURCES)}.o")
             lines.append(f"build {objects[-1]}: {rule} {source}")
     lines += [

@@ -3,6 +3,7 @@
 It must hold the GPU code that TORCH_CUDA_ARCH_LIST names, by default that of "all".
 """
 
+import fnmatch
 import os
 import re
 import struct
@@ -15,8 +16,9 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from build_support import architectures
+from build_support import architectures, gate
 
+ROOT = Path(__file__).parents[1]
 MAX_BYTES = 50_000_000
 LIBRARY = "baracuda_torch/libbaracuda.so"
 WANTED = architectures.parse(os.environ.get("TORCH_CUDA_ARCH_LIST") or "all")
@@ -64,6 +66,21 @@ def library_faults(library: Path) -> Iterator[str]:
             yield f"holds GPU code for {sorted(found)}, not {sorted(GPU_CODE)}"
 
 
+def gate_faults(archive: zipfile.ZipFile, folder: str) -> Iterator[str]:
+    names = archive.namelist()
+    for source in sorted((ROOT / gate.SOURCES).iterdir()):
+        if f"baracuda_torch/gate/{source.name}" not in names:
+            yield f"lacks the gate's source {source.name}"
+    gates = fnmatch.filter(names, "baracuda_torch/libgate-*.so")
+    if not gates:
+        yield "lacks a compiled gate"
+    for name in gates:
+        if re.search(
+            r"NEEDED +\S*(python|cuda)", output_of("objdump", "-p", archive.extract(name, folder))
+        ):
+            yield f"has a gate that links to Python or CUDA: {name}"
+
+
 def faults(wheel: Path) -> Iterator[str]:
     if not re.search(r"-py3-none-\w*linux\w+\.whl$", wheel.name):
         yield "is not tagged py3-none-<platform>"
@@ -73,13 +90,16 @@ def faults(wheel: Path) -> Iterator[str]:
         if "baracuda_torch/py.typed" not in archive.namelist():
             yield "lacks py.typed"
         yield from library_faults(Path(archive.extract(LIBRARY, folder)))
+        yield from gate_faults(archive, folder)
 
 
 def main(wheel: Path) -> None:
     if found := list(faults(wheel)):
         sys.exit("\n".join(f"{wheel.name} {fault}" for fault in found))
     megabytes = wheel.stat().st_size / 1e6
-    print(f"{wheel.name}: {megabytes:.1f} MB, stable ABI only, {' '.join(sorted(GPU_CODE))}")
+    print(
+        f"{wheel.name}: {megabytes:.1f} MB, kernels on the stable ABI, {' '.join(sorted(GPU_CODE))}"
+    )
 
 
 if __name__ == "__main__":

@@ -22,8 +22,13 @@ THRESHOLDS: dict[str, dict[str, list[Least]]] = {
     "sum": {"cuda": [Least(2**24, 4), Least(2**23, 4, longest_row=32)], "cpu": [Least(2**14)]},
     "put": {"cuda": [Least(2**16)], "cpu": [Least(2**15)]},
     "reduce": {"cuda": [Least(2**26, 16)], "cpu": []},
+    # A scatter with an id for each element, which is only taken where a GPU's sum must repeat.
+    "elements": {"cuda": [], "cpu": []},
     "sort": {"cuda": [Least(2**17)], "cpu": [Least(2**13)]},
     "topk": {"cuda": [Least(2**19), Least(2**16, 2**14)], "cpu": [Least(2**14)]},
+    # On a GPU, a top-k that is unsorted or of up to 32 takes more launches, for PyTorch's order.
+    "short topk": {"cuda": [Least(2**23, 2**10)]},
+    # On a GPU, only for the median of a whole tensor: along a dim, every size is taken.
     "rank": {"cuda": [Least(2**20), Least(2**16, 2**14)], "cpu": [Least(2**13)]},
     "quantile": {"cuda": [Least(2**23)], "cpu": [Least(2**14)]},
     "layer": {"cuda": [Least(2**25, 4)], "cpu": [Least(2**17, 8)]},

@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -38,6 +39,9 @@ SUMS = {
     "index_put": lambda table, ids, x: table.index_put((ids - 5,), x, accumulate=True),
     "index_put of one row": lambda table, ids, x: table.index_put((ids,), x[0], accumulate=True),
     "put": lambda table, ids, x: table.put(ids - 5, x[:, 0], accumulate=True),
+    "scatter_add of a narrow index": lambda table, ids, x: table.scatter_add(
+        0, wide(ids, x)[:, :3], x.detach()
+    ),
     "index_reduce": lambda table, ids, x: table.index_reduce(0, ids, x, "mean"),
     **{
         f"scatter_reduce {reduce} {include_self}": reduced(reduce, include_self)
@@ -54,7 +58,9 @@ GATHERS = {
     "embedding": lambda table, ids, x: embedding(ids.view(-1, 4), table, padding_idx=3),
 }
 ORDERS = {
-    "sort": lambda table, ids, x: x.T.sort(0, descending=True),
+    "sort": lambda table, ids, x: x.T.sort(dim=0, descending=True, stable=True),
+    "sort of a column": lambda table, ids, x: x[:, 0].sort(),
+    "sort of every other column": lambda table, ids, x: x.T[::2].sort(1),
     "topk": lambda table, ids, x: x.topk(7, 0, largest=False),
     "kthvalue": lambda table, ids, x: x.kthvalue(7, 0, keepdim=True),
     "median": lambda table, ids, x: (x.median(), x.median(0), x.nanmedian(1)),
@@ -132,8 +138,39 @@ def test_overlap_and_mismatches_raise_pytorchs_error(device, any_size):
         lambda: table.index_select(0, ids.double()),
         lambda: x.topk(ROWS + 1, 0),
         lambda: x.quantile(1.5),
+        lambda: x.quantile(0.5, interpolation="cubic"),
+        lambda: x.kthvalue(0, 0),
+        lambda: x.sort(2),
+        lambda: table.half().index_add(0, ids, x.half(), alpha=1e6),
+        lambda: table.index_reduce(0, ids, x, "sum"),
+        lambda: table.scatter_add(0, wide(ids, x), x[1:]),
+        lambda: table[:, 1:].scatter_add(0, wide(ids, x), x),
+        lambda: table.index_put((ids,), x[1:], accumulate=True),
+        lambda: table.put(ids, x[1:, 0], accumulate=True),
     ):
         assert isinstance(assert_unchanged(program, may_raise=True), Exception)
+
+
+def test_a_quantile_has_pytorchs_rank_where_rounding_decides(device, any_size):
+    x = torch.zeros(20001, device=device)
+    x[14000:] = 1e6
+    for interpolation in ("lower", "higher", "nearest", "midpoint", "linear"):
+        assert_unchanged(partial(x.quantile, 0.7, interpolation=interpolation), interpolation)
+        assert calls("routed", "quantile") == 1
+    ranks = torch.arange(1001.0, device=device)
+    assert_unchanged(lambda: [ranks.quantile(q / 100, interpolation="lower") for q in range(101)])
+    assert calls("routed", "quantile") == 101
+
+
+def test_a_quantile_lets_its_input_be_overwritten(device, any_size):
+    x = inputs(device)[2]
+    expected = with_gradients((x * 2).quantile(0.3), (x,))
+    with bt.enable():
+        rows = x * 2
+        result = rows.quantile(0.3)
+        rows.zero_()
+        torch.testing.assert_close(with_gradients(result, (x,)), expected)
+    assert calls("routed", "quantile") == 1
 
 
 def test_routed_quantiles_are_no_view(device, any_size):
@@ -173,17 +210,6 @@ def test_pytorchs_flag_also_routes_small_sums(device):
     finally:
         torch.use_deterministic_algorithms(False)
     assert calls("routed") == 1
-
-
-def test_a_sum_that_we_cannot_serve_takes_pytorchs_deterministic_kernel(device):
-    x = torch.randn(50_000, 3, device=device)
-    index, zeros = torch.randint(4, x.shape, device=device), torch.zeros(4, 3, device=device)
-    with bt.enable(deterministic=True):
-        results = [zeros.scatter_add(0, index, x) for _ in range(3)]
-        results += [zeros.index_put((index, index % 3), x, accumulate=True) for _ in range(3)]
-    assert calls("declined", "not whole rows") >= 6
-    assert all(torch.equal(results[i], results[i + 1]) for i in (0, 1, 3, 4))
-    assert not torch.are_deterministic_algorithms_enabled()
 
 
 def test_a_subclass_sees_only_the_calls_that_it_saw(device, any_size):

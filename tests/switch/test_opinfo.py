@@ -17,8 +17,8 @@ NAMES = {
     *("index_select", "gather", "take_along_dim", "take", "__getitem__", "nn.functional.embedding"),
     *("index_add", "index_reduce", "index_put", "put", "scatter", "scatter_add", "scatter_reduce"),
 }
-# Which of tied elements these take is left open, so only their values are compared.
-OPEN_TIES = {"sort", "argsort", "topk", "kthvalue", "median", "nanmedian"}
+# Where ties may be ours: only values are compared there. test_gate_ties.py has the rules.
+OPEN_TIES = {"cpu": {"sort", "argsort"}, "cuda": {"kthvalue", "median", "nanmedian"}}
 OPS = [op for op in op_db if op.name in NAMES]
 each_op = pytest.mark.parametrize("op", OPS, ids=lambda op: op.full_name)
 
@@ -55,9 +55,10 @@ def test_samples_keep_their_values_gradients_and_strides(op, dtype, device):
     samples = list(op.sample_inputs(device, dtype, requires_grad=trains))
     samples += [sample.noncontiguous() for sample in samples[::3]]
     functions = list(filter(None, (op.op, op.inplace_variant)))
-    if op.name in OPEN_TIES and not dtype.is_floating_point:
+    has_open_ties = op.name in OPEN_TIES[torch.device(device).type]
+    if has_open_ties and not dtype.is_floating_point:
         functions = [lambda *args, **kwargs: tree_leaves(op.op(*args, **kwargs))[0]]
-    if op.name in OPEN_TIES and (dtype.is_floating_point or op.name == "argsort"):
+    if has_open_ties and (dtype.is_floating_point or op.name == "argsort"):
         for sample in samples:
             x = sample.input.detach()
             x.copy_(torch.randperm(x.numel()).view(x.shape))

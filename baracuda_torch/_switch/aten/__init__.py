@@ -1,104 +1,111 @@
-"""The hook on PyTorch's operators: a Python kernel at the last dispatch key before the device's.
+"""The hook on PyTorch's operators. Their calls meet the gate, which is C++; this only sets it."""
 
-Autograd, autocast, modes and subclasses have all had their turn by then, so PyTorch's own gradient
-formulas stay, and the calls that they make come here too, on any thread.
-
-A route takes the device's name and the operator's arguments. It returns the result, or a string
-that says why the call stays with PyTorch.
-"""
-
-import threading
+import functools
+import re
+import warnings
+from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import Any
 
 import torch
-from torch import DispatchKey, DispatchKeySet
-from torch.overrides import has_torch_function
 
-from ..._core.native import Call
-from ..._core.torch_private import hidden_from_dynamo
-from .. import report, settings
-from . import indexing, ordering, quantile
+from ..._core.native import ops
+from .. import report, settings, thresholds
+from .gate import ORIGIN, Gate, Operator
+from .recipe import CompileError
 
-NEEDS = (
-    "torch:_C.DisableTorchFunction",
-    "torch:_C._set_deterministic_algorithms",
-    "torch:library.Library._destroy",
-    "torch:ops.aten.sort.stable._handle.redispatch_boxed",
-    *quantile.NEEDS,
-)
+NEEDS = ("torch:_C._dispatch_dump", "torch:_C._set_deterministic_algorithms")
 
-# The flag is one for the whole process, so threads take turns to borrow it.
-_flag_lock = threading.RLock()
+_DEVICES = ("cpu", "cuda")
+_HAS_CUDA_KERNELS = bool(ops._build_info()[0])
+# A line of the dispatcher's account of an operator: a key, whether a later kernel has replaced this
+# one, and where it is from.
+_KERNEL = re.compile(r"^(\w+)( \(inactive\))?: (.*?) ::", re.MULTILINE)
 
-
-_undo = ExitStack()
+_borrowed_flag = ExitStack()
 
 
 def follow() -> None:
-    _undo.close()
-    if settings.enabled:
-        install(_undo)
-
-
-def install(undo: ExitStack) -> None:
-    library = torch.library.Library("aten", "IMPL")
-    undo.callback(library._destroy)
-    for name, route in (indexing.ROUTES | ordering.ROUTES).items():
-        operator, _, overload = name.partition(".")
-        op = getattr(getattr(torch.ops.aten, operator, None), overload or "default", None)
-        if op is None:
-            report.note(f"{name} is not routed: this release of PyTorch has no such operator.")
-        else:
-            kernel = _kernel(operator, op, route, name in indexing.SUMS)
-            library.impl(name, kernel, "BackendSelect", with_keyset=True)
-    quantile.install(library)
-
-
-def _kernel(name: str, op: Any, route: Call, may_sum: bool) -> Call:
-    redispatch = op._handle.redispatch_boxed
-    here = DispatchKeySet(DispatchKey.BackendSelect)
-    on_device = {"cpu": DispatchKeySet(DispatchKey.CPU), "cuda": DispatchKeySet(DispatchKey.CUDA)}
-    dense = {(keys | here).raw_repr(): (device, keys) for device, keys in on_device.items()}
-    routed, declined = report.tally(name, "routed"), report.tally(name, "declined")
-
-    @hidden_from_dynamo
-    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        found = dense.get(keys.raw_repr())
-        if found is None:
-            if not keys.has(DispatchKey.Meta):  # Tracing is no call.
-                declined["sparse, or on other or mixed devices"] += 1
-            return redispatch(keys - here, *args, **kwargs)
-        device, below = found
-        try:
-            if has_torch_function(args):  # Subclasses have seen this call, and must not see ours.
-                with torch._C.DisableTorchFunction():
-                    result = route(device, *args, **kwargs)
-            else:
-                result = route(device, *args, **kwargs)
-        except (RuntimeError, IndexError):
-            # Our operators refuse before they write, so PyTorch can raise its own error.
-            result = "arguments that our kernel refuses"
-        if type(result) is not str:
-            routed[""] += 1
-            return result
-        declined[result] += 1
-        # PyTorch's deterministic kernels for the GPU fail on a 0-dim tensor.
-        if may_sum and settings.deterministic and result is not indexing.NO_SUM and args[0].dim():
-            return _deterministically(redispatch, below, *args, **kwargs)
-        return redispatch(below, *args, **kwargs)
-
-    return kernel
-
-
-def _deterministically(call: Call, *args: Any, **kwargs: Any) -> Any:
-    """Make one call take PyTorch's deterministic kernel, or warn that there is none."""
-    with _flag_lock:
-        if torch.are_deterministic_algorithms_enabled():
-            return call(*args, **kwargs)
+    gate = _gate()
+    if isinstance(gate, Gate):
+        serves_all_sums = _set(gate)
+    else:
+        serves_all_sums = False
+        if settings.enabled:
+            report.note(gate)
+    _borrowed_flag.close()
+    if settings.deterministic and not (
+        serves_all_sums or torch.are_deterministic_algorithms_enabled()
+    ):
+        report.note("For deterministic=True, PyTorch's own deterministic algorithms are on.")
         warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
         torch._C._set_deterministic_algorithms(True, warn_only=True)
-        try:
-            return call(*args, **kwargs)
-        finally:
-            torch._C._set_deterministic_algorithms(False, warn_only=warn_only)
+        _borrowed_flag.callback(_return_flag, warn_only)
+
+
+def _return_flag(warn_only: bool) -> None:
+    if torch.is_deterministic_algorithms_warn_only_enabled():  # Or the program has set it since.
+        torch._C._set_deterministic_algorithms(False, warn_only=warn_only)
+
+
+@functools.cache
+def _gate() -> Gate | str:
+    """The gate, or a sentence that says why there is none."""
+    try:
+        gate = Gate()
+    except (CompileError, OSError) as error:
+        problem = (
+            f"The aten hook is off, since it has no gate for PyTorch {torch.__version__}: {error}"
+        )
+        with warnings.catch_warnings():
+            warnings.simplefilter("always")  # Never an error: the program still runs.
+            warnings.warn(f"baracuda_torch: {problem}", RuntimeWarning, stacklevel=1)
+        return problem
+    report.sources.append(functools.partial(_counts, gate))
+    return gate
+
+
+def _set(gate: Gate) -> bool:
+    """Make the gate agree with the settings. Returns whether every sum comes to our kernels."""
+    gate.set_deterministic(settings.deterministic)
+    if not settings.enabled:
+        for operator in gate.operators:
+            gate.open(operator, cpu=False, cuda=False)
+        return False
+    for kind in gate.kinds:
+        for device in _DEVICES:
+            gate.set_thresholds(kind, device, thresholds.THRESHOLDS[kind].get(device, ()))
+    serves_all_sums = torch.version.cuda is None or _HAS_CUDA_KERNELS
+    for operator in gate.operators:
+        held = _note_held_devices(operator)
+        gate.open(operator, cpu="cpu" not in held, cuda="cuda" not in held)
+        serves_all_sums &= not (held and operator.sums)
+    return serves_all_sums
+
+
+def _counts(gate: Gate) -> Iterator[report.Line]:
+    if settings.enabled:  # Another library may have come since the gate was set.
+        for operator in gate.operators:
+            _note_held_devices(operator)
+    return gate.take_counts()
+
+
+def _note_held_devices(operator: Operator) -> list[str]:
+    if held := list(_held_devices(operator)):
+        report.note(f"{operator.name} is left to another library's kernel on {' and '.join(held)}.")
+    return held
+
+
+def _held_devices(operator: Operator) -> Iterator[str]:
+    """Where routing would displace another library's kernel, or pass it by."""
+    kernels = _KERNEL.findall(torch._C._dispatch_dump(operator.name))
+    origins = {key: origin for key, replaced, origin in kernels if not replaced}
+    replaced_keys = {key for key, replaced, _ in kernels if replaced}
+    for device in _DEVICES:
+        key = device.upper()
+        if operator.is_composite:  # PyTorch has no kernel of its own at either key.
+            keys = [f"Autograd{key}", key]
+        else:
+            keys = ["BackendSelect", *replaced_keys & {key}]
+        # PyTorch replaces some of its own kernels too, from the package `_native`.
+        if any(not re.search(f"{ORIGIN}|/torch/_native/", origins.get(k, ORIGIN)) for k in keys):
+            yield device

@@ -1,0 +1,90 @@
+"""How the gate is named and compiled, for the package's build and for ``enable()`` alike.
+
+The build loads this file by its path, so it imports neither the package nor PyTorch.
+"""
+
+import fcntl
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+_FLAGS = [
+    "-std=c++20",
+    "-O2",
+    "-DNDEBUG",
+    "-fPIC",
+    "-fvisibility=hidden",
+    "-fvisibility-inlines-hidden",
+    "-ffp-contract=off",
+    "-pthread",
+    "-shared",
+]
+
+
+class CompileError(Exception):
+    """The gate could not be compiled."""
+
+
+def file_name(torch: Path, sources: Path) -> str:
+    """The name of the gate of these sources, for the build of PyTorch in this folder.
+
+    A gate would load into any other build without complaint, and then crash.
+    """
+    version = (torch / "version.py").read_text()
+    # Two builds of one commit may differ, and reading their libraries would take too long.
+    sizes = [path.stat().st_size for path in sorted(torch.glob("lib/libtorch_cpu.*"))]
+    texts = [path.read_text(encoding="utf-8") for path in source_files(sources)]
+    key = repr((version, sizes, sys.platform, platform.machine(), _FLAGS, texts))
+    return f"libgate-{hashlib.sha256(key.encode()).hexdigest()[:16]}.so"
+
+
+def source_files(sources: Path) -> list[Path]:
+    return sorted([*sources.glob("*.h"), *sources.glob("*.cpp")])
+
+
+def compiled(torch: Path, sources: Path, folder: Path) -> Path:
+    """The gate in ``folder``. If it is missing, one process compiles it while the others wait."""
+    gate = folder / file_name(torch, sources)
+    if gate.exists():
+        return gate
+    command = _command(torch, sources)
+    folder.mkdir(parents=True, exist_ok=True)
+    with open(gate.with_suffix(".lock"), "w") as lock:
+        fcntl.lockf(lock, fcntl.LOCK_EX)
+        if not gate.exists():
+            print("baracuda_torch: compiling the switch for this PyTorch, once", file=sys.stderr)
+            # Renamed when whole, since a process that finds the gate takes no lock.
+            unfinished = gate.with_suffix(f".{platform.node()}.{os.getpid()}")
+            done = subprocess.run([*command, "-o", unfinished], capture_output=True, text=True)
+            if done.returncode:
+                errors = [line for line in done.stderr.splitlines() if "error" in line]
+                raise CompileError(f"{command[0]} failed: {' '.join(errors[:2])}")
+            unfinished.replace(gate)
+    return gate
+
+
+def _command(torch: Path, sources: Path) -> list[str]:
+    compiler = _words("CXX") or ["c++"]
+    if not shutil.which(compiler[0]):
+        raise CompileError(f"found no C++ compiler {compiler[0]!r}: install g++, or set CXX")
+    return [
+        *compiler,
+        *_FLAGS,
+        *_words("CXXFLAGS"),
+        f"-isystem{torch}/include",
+        f"-ffile-prefix-map={torch}=torch",
+        str(sources / "gate.cpp"),
+        f"-L{torch}/lib",
+        "-ltorch_cpu",
+        "-lc10",
+        *_words("LDFLAGS"),
+    ]
+
+
+def _words(variable: str) -> list[str]:
+    return shlex.split(os.environ.get(variable, ""))

@@ -1,0 +1,101 @@
+// Folds rows into a table by their ids, which is what every scatter comes down to.
+#pragma once
+
+#include <ATen/ops/maximum.h>
+#include <ATen/ops/minimum.h>
+#include <ATen/ops/view_as_real.h>
+#include <ATen/ops/where.h>
+
+#include "arguments.h"
+#include "settings.h"
+
+namespace baracuda::gate {
+
+enum class Fold { kSum, kMean, kMax, kMin };
+
+struct Update {
+  Fold fold = Fold::kSum;
+  bool include_self = true;
+  double alpha = 1;
+  bool wraps = false;    // a negative id counts from the end
+  bool repeats = false;  // PyTorch's GPU kernel is deterministic, as its CPU kernels are
+
+  bool is_extremum() const { return fold == Fold::kMax || fold == Fold::kMin; }
+};
+
+// How many ids name each row of `dst`, shaped to broadcast against it.
+inline Tensor count_ids(const Tensor& dst, int64_t dim, const Tensor& ids) {
+  const at::ScalarType type = native::needs_int64(ids.numel()) ? at::kLong : at::kInt;
+  const Tensor counts = ids.new_zeros({dst.size(dim)}, type);
+  native::add(counts, 0, ids, counts.new_ones({ids.numel()}), 1, false, false);
+  at::DimVector shape(dst.dim() - dim, 1);
+  shape[0] = dst.size(dim);
+  return counts.view(shape);
+}
+
+// Counts as floats that hold them, which 16-bit ones would not. No rows count as one.
+inline Tensor divisors(const Tensor& counts, const Tensor& dst) {
+  return counts.clamp_min(1).to(c10::promoteTypes(dst.scalar_type(), at::kFloat));
+}
+
+// Works in `dst` itself, since a table may be far larger than the rows that go into it.
+inline void add_rows(const Tensor& dst, int64_t dim, const Tensor& ids, const Tensor& src,
+                     const Update& how) {
+  const bool averages = how.fold == Fold::kMean;
+  const bool clears_by_counts = !how.include_self && (averages || ids.numel() > dst.size(dim));
+  const Tensor counts = averages || clears_by_counts ? count_ids(dst, dim, ids) : Tensor();
+  const Tensor divisor = averages ? divisors(counts.add(int{how.include_self}), dst) : Tensor();
+  if (clears_by_counts) {
+    dst.masked_fill_(counts.gt(0), 0);
+  } else if (!how.include_self) {
+    dst.index_fill_(dim, ids.to(at::kLong), 0);
+  }
+  const auto real = [](const Tensor& x) { return x.is_complex() ? at::view_as_real(x) : x; };
+  const bool repeats = how.repeats || !dst.is_cuda() || sums_must_repeat();
+  native::add(real(dst), dim, ids, real(src), how.alpha, repeats, how.wraps);
+  if (averages) dst.div_(divisor);
+}
+
+// Our extrema come in a table of their own, with their positions. To bound that memory, they are
+// found for a slab of the last dim at a time. Returns its width, or 0 if none is narrow enough.
+inline int64_t slab_width(const Tensor& dst, int64_t dim, const Tensor& src) {
+  constexpr int64_t kStep = 32;  // elements, so that a slab's rows fill whole sectors
+  const int64_t width = dst.size(-1), cell_bytes = dst.element_size() + sizeof(int64_t) + 1;
+  const int64_t room =
+      spare_bytes(dst.nbytes() + src.nbytes()) / (dst.numel() / width * cell_bytes);
+  if (room >= width) return width;
+  return dim == dst.dim() - 1 ? 0 : room / kStep * kStep;
+}
+
+// Only the values: PyTorch's formula still shares the gradient among tied extrema.
+inline void keep_extrema(const Tensor& dst, int64_t dim, const Tensor& ids, const Tensor& src,
+                         const Update& how) {
+  const bool largest = how.fold == Fold::kMax;
+  const int64_t size = dst.size(dim), width = slab_width(dst, dim, src);
+  const Tensor grouping = native::group(ids, size);
+  for (int64_t start = 0; start < dst.size(-1); start += width) {
+    Tensor slab = dst.slice(-1, start, start + width);
+    const Tensor rows = width == dst.size(-1) ? src : src.slice(-1, start, start + width);
+    auto [values, positions] = native::extremum(largest, rows, ids, size, dim, grouping);
+    if (how.include_self) (largest ? at::maximum_out : at::minimum_out)(values, values, slab);
+    at::where_out(slab, positions.ge(0), values, slab);
+  }
+}
+
+// `ids` is 1-D, with an id for each row of `src`.
+inline void update_rows(const Tensor& dst, int64_t dim, const Tensor& ids, const Tensor& src,
+                        const Update& how) {
+  // As when both are columns of one matrix.
+  const auto apart = [&](const Tensor& read) { return lie_apart(dst, read) ? read : read.clone(); };
+  (how.is_extremum() ? keep_extrema : add_rows)(dst, dim, apart(ids), apart(src), how);
+}
+
+// `places` gives each element of `src` its position in `dst`, as if that were flat.
+inline void update_elements(const Tensor& dst, const Tensor& places, const Tensor& src,
+                            const Update& how) {
+  const Tensor packed = dst.contiguous();
+  update_rows(packed.view(-1), 0, places.reshape(-1), src.reshape(-1), how);
+  if (!packed.is_same(dst)) dst.copy_(packed);
+}
+
+}  // namespace baracuda::gate
