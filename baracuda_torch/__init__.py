@@ -8,6 +8,7 @@ from . import _launcher, _old_paths  # noqa: F401
 from ._core.results import ValuesAndIndices
 from ._errors import BaracudaError, InvalidProblemError, UnsupportedError, WorkspaceTooSmallError
 from ._ops import direct_sums as _direct_sums  # noqa: F401
+from ._ops import formula as _formula  # noqa: F401
 from ._ops import segment_product as _segment_product  # noqa: F401
 from ._ops.aggregate import aggregate, edge_dot
 from ._ops.fill import fill_, full

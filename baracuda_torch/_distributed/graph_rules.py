@@ -3,6 +3,7 @@
 Each rank groups its own edges, so a grouping is a plain tensor, with a size of its own on each.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,6 +13,8 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from .._core.checks import HALVES, check
 from .._core.native import native_op, public_name
 from .._core.schema import Arguments
+from .._messages.program import Place, read_program
+from .._ops.edges import Edges, accumulator_of, with_trailing_dims
 from .placements import Placements, local_piece, placements_of, replicas, sharded_dim, whole, wrap
 
 _PER_EDGE = ("weight", "scales", "sources", "targets")
@@ -34,11 +37,15 @@ class _LocalCall:
         partial: those of local sums over the edges.
     """
 
-    def __init__(self, op: Any, args: tuple[Any, ...], split: bool = True) -> None:
+    def __init__(
+        self, op: Any, args: tuple[Any, ...], split: bool = True, by_edge: Sequence[str] = ()
+    ) -> None:
         given = dict(zip(Arguments(op).names, args))
-        placements_of(op, args[0])
-        self.like, self.num_edges = args[0], given["sources"].shape[0]
-        per_edge = {name: given[name] for name in _PER_EDGE if given.get(name) is not None}
+        self.like = next(x for x in args if x is not None)
+        self.num_edges = given["sources"].shape[0]
+        placements_of(op, self.like)
+        names = (*_PER_EDGE, *by_edge)
+        per_edge = {name: given[name] for name in names if given.get(name) is not None}
         for name, x in per_edge.items():  # On every rank, though only some pieces may differ.
             rule = f"{name} must have a row for each of the graph's {self.num_edges} edges"
             holds = x.dim() > 0 and x.shape[0] == self.num_edges
@@ -61,6 +68,9 @@ class _LocalCall:
     def summed(self, local: Tensor) -> DTensor:
         return wrap(local, self.partial, local.shape, self.like)
 
+    def by_edge(self, local: Tensor) -> DTensor:
+        return wrap(local, self.edges, (self.num_edges, *local.shape[1:]), self.like)
+
     def replicated(self, local: Tensor) -> DTensor:
         return wrap(local, replicas(self.like), local.shape, self.like)
 
@@ -82,8 +92,7 @@ def edges_grouped(op: Any, sources: DTensor, targets: DTensor, num_targets: int)
 def for_each_edge(op: Any, *args: Any) -> DTensor:
     """The result has a row for each edge, and is sharded as they are."""
     call = _LocalCall(op, args)
-    local = call.run()
-    return wrap(local, call.edges, (call.num_edges, *local.shape[1:]), call.like)
+    return call.by_edge(call.run())
 
 
 def summed_over_edges(op: Any, *args: Any) -> DTensor:
@@ -96,9 +105,7 @@ def summed_over_edges(op: Any, *args: Any) -> DTensor:
         x, weight = x.float(), None if weight is None else weight.float()
     local = call.run(x=x, weight=weight, mean=False)
     if call.args["mean"]:
-        ones = x.new_ones(x.shape[0], dtype=torch.float64)
-        counts = whole(call.summed(call.run(x=ones, weight=None, mean=False)), call.like)
-        local = local / counts.clamp(min=1).to(x.dtype).view(-1, *[1] * (x.dim() - 1))
+        local = local / with_trailing_dims(_degrees(call).to(x.dtype), local)
     if local.dtype == call.like.dtype:
         return call.summed(local)
     # 16-bit partial sums would each be rounded, so they are added up now, in float32.
@@ -114,3 +121,37 @@ def on_all_edges(op: Any, *args: Any) -> Any:
         if isinstance(results, tuple)
         else call.replicated(results)
     )
+
+
+def formula_on_edges(op: Any, *args: Any) -> Any:
+    """Sums are partial, as in ``summed_over_edges``. An extremum has the edges gathered."""
+    program = read_program(args[-1])
+    by_edge = [f"x{i}" for i, place in enumerate(program.places) if place is Place.EDGE]
+    call = _LocalCall(op, args, not any(r.is_extremum for r in program.results), by_edge)
+    is_split = call.edges != replicas(call.like)
+    sums = tuple(
+        r._replace(reduce="sum", dtype=accumulator_of(r.dtype))
+        if is_split and r.into is not Place.EDGE
+        else r
+        for r in program.results
+    )
+    made = call.run(program=program._replace(results=sums).text())
+    outputs = []
+    for result, summed, local in zip(program.results, sums, made if len(sums) > 1 else [made]):
+        if result.reduce != summed.reduce:
+            local = local / with_trailing_dims(_degrees(call).to(local.dtype), local)
+        if result.into is Place.EDGE:
+            outputs.append(call.by_edge(local))
+        elif local.dtype == result.dtype:
+            outputs.append(call.summed(local))
+        else:
+            outputs.append(call.replicated(whole(call.summed(local), call.like).to(result.dtype)))
+    return tuple(outputs) if len(sums) > 1 else outputs[0]
+
+
+def _degrees(call: _LocalCall) -> Tensor:
+    """Each target's edges on all ranks together, at least 1."""
+    edges = Edges(*(call.args[name] for name in Edges._fields))
+    ones = edges.sources.new_ones(edges.num_sources, dtype=torch.float64)
+    local = native_op("_aggregate")(ones, None, *edges, False)
+    return whole(call.summed(local), call.like).clamp(min=1)

@@ -29,6 +29,7 @@ from .graph_rules import (  # noqa: F401
     edges_copied,
     edges_grouped,
     for_each_edge,
+    formula_on_edges,
     on_all_edges,
     summed_over_edges,
 )

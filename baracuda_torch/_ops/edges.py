@@ -175,14 +175,14 @@ def register_batching(op: Any) -> None:
     @vmap_rule(op)
     def _(info: Any, in_dims: Any, *args: Any) -> Any:
         if any(dim is not None for dim in in_dims[count:]):
-            return _sample_by_sample(op, info, in_dims, args)
+            return sample_by_sample(op, info, in_dims, args)
         tensors = (with_batch(info, *given) for given in zip(names[:count], args, in_dims))
         options = (x + 1 if name == "kept_dims" else x for name, x in [*zip(names, args)][count:])
         results = op(*tensors, *options)
         return results, (1,) * len(results) if isinstance(results, tuple) else 1
 
 
-def _sample_by_sample(op: Any, info: Any, in_dims: Any, args: tuple[Any, ...]) -> Any:
+def sample_by_sample(op: Any, info: Any, in_dims: Any, args: tuple[Any, ...]) -> Any:
     """Batch calls that each have a graph of their own."""
 
     def sample(x: Any, batch_dim: int | None, index: int) -> Any:
@@ -227,7 +227,7 @@ def _adjacency_fake(sources: Tensor, targets: Tensor, num_targets: int) -> Tenso
 
 
 for _op in (_valid_edges, _adjacency):
-    vmap_rule(_op)(lambda info, in_dims, *args, op=_op: _sample_by_sample(op, info, in_dims, args))
+    vmap_rule(_op)(lambda info, in_dims, *args, op=_op: sample_by_sample(op, info, in_dims, args))
 
 sharding_rule(_valid_edges, "edges_copied")
 sharding_rule(_adjacency, "edges_grouped")

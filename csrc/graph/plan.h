@@ -21,6 +21,10 @@ inline int64_t stretch_count(const GraphSize& size) {
   return size.edges > GraphTuning::kItemEdges ? ceil_div(size.edges, GraphTuning::kItemEdges) : 0;
 }
 
+inline int64_t partial_rows(const GraphSize& size) {
+  return stretch_count(size) + std::min(stretch_count(size), size.targets);
+}
+
 inline int64_t row_vectors(const GraphProblem& p) { return p.heads * head_vectors(p); }
 
 // Whether the sources' table is read in slabs of columns.
@@ -76,7 +80,8 @@ struct Strips {
 // first items of all. A launch would end on the long items of its last windows, so the first block
 // of each of `lead_windows` of them comes early.
 struct Walk {
-  Walk(const GraphSize& size, const Strips& strips, const Target& target)
+  Walk(const GraphSize& size, const Strips& strips, const Target& target,
+       int most_threads = GraphTuning::kManyThreads)
       : team_shift(ceil_log2(strips.team)), slab_strips(std::min(strips.count, strips.in_slab)) {
     using Tuning = GraphTuning;
     const int64_t windows =
@@ -91,7 +96,7 @@ struct Walk {
     while (suits(2 << round_shift)) ++round_shift;
     const bool many =
         strips.span > 1 && size.edges >= Tuning::kMinDegreeForManyThreads * size.targets;
-    threads = many ? Tuning::kManyThreads : Tuning::kFewThreads;
+    threads = std::min(many ? Tuning::kManyThreads : Tuning::kFewThreads, most_threads);
     const int block_visits = threads / strips.team << round_shift;
     window_blocks = Tuning::kWindowTargets / block_visits;
     lead_windows = std::min<int64_t>(windows, target.multiprocessors);
@@ -136,10 +141,9 @@ inline bool stages_weights(const AggregateProblem& p, const Target& target) {
 
 struct AggregateBuffers {
   AggregateBuffers(Workspace& workspace, const AggregateProblem& p, const Target& target) {
-    const int64_t size = size_of(accumulator_of(p.dtype)), stretches = stretch_count(p.size);
+    const int64_t size = size_of(accumulator_of(p.dtype));
     const int64_t state_size = p.fold == Fold::kExtremum ? 2 * size : size;
-    const int64_t slots = stretches + std::min(stretches, p.size.targets);
-    partials = workspace.take(slots * p.heads * padded_width(p) * state_size);
+    partials = workspace.take(partial_rows(p.size) * p.heads * padded_width(p) * state_size);
     weights = workspace.take(stages_weights(p, target) ? p.size.edges * p.heads * size : 0);
   }
 

@@ -24,14 +24,14 @@ def _along_rows(x, like):
     return x.reshape(*x.shape, *[1] * (like.dim() - x.dim()))
 
 
-def _kept(sources, targets, num_sources, num_targets):
+def kept_edges(sources, targets, num_sources, num_targets):
     """Which edges count, and their ends. The others are given a spare row past the last."""
     sources, targets = sources.long().reshape(-1), targets.long().reshape(-1)
     kept = (sources >= 0) & (sources < num_sources) & (targets >= 0) & (targets < num_targets)
     return kept, sources.where(kept, num_sources), targets.where(kept, num_targets)
 
 
-def _with_spare(x):
+def with_spare(x):
     return torch.cat([x, x.new_zeros(1, *x.shape[1:])])
 
 
@@ -45,8 +45,8 @@ def _extreme_into(rows, targets, num_targets, reduce, start):
 
 
 def aggregate(x, sources, targets, num_targets, weight=None, *, reduce="sum"):
-    kept, sources, targets = _kept(sources, targets, len(x), num_targets)
-    messages = _with_spare(x)[sources]
+    kept, sources, targets = kept_edges(sources, targets, len(x), num_targets)
+    messages = with_spare(x)[sources]
     if weight is not None:
         messages = messages * _along_rows(weight.where(_along_rows(kept, weight), 0), x)
     if reduce in ("sum", "mean"):
@@ -58,13 +58,13 @@ def aggregate(x, sources, targets, num_targets, weight=None, *, reduce="sum"):
     numbers = _along_rows(torch.arange(len(targets), device=x.device), x)
     numbers = numbers.where((keys == best) | keys.isnan(), len(targets))
     first = _extreme_into(numbers, targets, num_targets, "amin", len(targets))
-    return _with_spare(messages).gather(0, first[:-1])
+    return with_spare(messages).gather(0, first[:-1])
 
 
 def _ends(a, b, sources, targets):
-    _, sources, targets = _kept(sources, targets, len(a), len(b))
+    _, sources, targets = kept_edges(sources, targets, len(a), len(b))
     a, b = (x.unsqueeze(-1) if x.dim() == 1 else x for x in (a, b))
-    return _with_spare(a)[sources], _with_spare(b)[targets]
+    return with_spare(a)[sources], with_spare(b)[targets]
 
 
 def edge_dot(a, b, sources, targets):
@@ -78,7 +78,7 @@ def gatv2_score(a, b, att, sources, targets, *, negative_slope=0.2):
 
 
 def graph_attention(x, sources, targets, num_targets, scores):
-    kept, _, groups = _kept(sources, targets, len(x), num_targets)
+    kept, _, groups = kept_edges(sources, targets, len(x), num_targets)
     scores = scores.where(_along_rows(kept, scores), 0)
     largest = _extreme_into(scores.detach(), groups, num_targets, "amax", -math.inf)
     exps = (scores - largest[groups]).exp()

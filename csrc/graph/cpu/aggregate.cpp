@@ -169,20 +169,6 @@ auto blocks_for(int64_t width) {
                       : fold_blocks<T, kFold, kByColumn, 1>;
 }
 
-// The first target with at least `work` edges and targets before it.
-int64_t target_after(const Adjacency& graph, int64_t work) {
-  int64_t low = 0, high = graph.target_count;
-  while (low < high) {
-    const int64_t middle = (low + high) / 2;
-    if (graph.places_of(middle).begin + middle < work) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  return low;
-}
-
 template <class T, Fold kFold>
 void fold_targets(const AggregateProblem& p, const AggregateArgs& args) {
   auto fold = blocks_for<T, kFold, false>(p.width);

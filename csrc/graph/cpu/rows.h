@@ -33,4 +33,18 @@ BARACUDA_INLINE void for_each_column(const Body& body) {
   }
 }
 
+// The first target with at least `work` edges and targets before it.
+inline int64_t target_after(const Adjacency& graph, int64_t work) {
+  int64_t low = 0, high = graph.target_count;
+  while (low < high) {
+    const int64_t middle = (low + high) / 2;
+    if (graph.places_of(middle).begin + middle < work) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return low;
+}
+
 }  // namespace baracuda::cpu
