@@ -6,6 +6,7 @@ Importing this package registers the operators under ``torch.ops.baracuda``.
 # The launcher comes first: `python -m baracuda_torch run` leaves from it, before PyTorch is loaded.
 from . import _launcher, _old_paths  # noqa: F401
 from ._core.results import ValuesAndIndices
+from ._distributed import register_rules as _register_sharding_rules
 from ._errors import BaracudaError, InvalidProblemError, UnsupportedError, WorkspaceTooSmallError
 from ._ops import direct_sums as _direct_sums  # noqa: F401
 from ._ops import formula as _formula  # noqa: F401
@@ -50,6 +51,8 @@ from ._plans import (
 )
 from ._switch import disable, enable, is_enabled, routing_report, strict_ids
 from ._switch.report import RoutingReport
+
+_register_sharding_rules()
 
 __version__ = "0.1.0"
 

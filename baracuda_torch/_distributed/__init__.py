@@ -6,14 +6,22 @@ from torch import Tensor
 
 from .._core.after_import import after_import
 
+_declared: list[tuple[Any, str, dict[str, Any]]] = []
+
 
 def sharding_rule(op: Any, kind: str, **options: Any) -> None:
     """Have ``op`` run on DTensors by the function ``kind`` of ``rules``, given ``options``."""
+    _declared.append((op, kind, options))
+
+
+def register_rules() -> None:
+    """To be called once every operator is defined, since the rules use some of them."""
 
     def register() -> None:
         from . import rules
 
-        rules.register(op, getattr(rules, kind), options)
+        for op, kind, options in _declared:
+            rules.register(op, getattr(rules, kind), options)
 
     after_import("torch.distributed.tensor", register)
 

@@ -101,3 +101,8 @@ def test_sources_without_a_library_use_the_installed_one(sources):
     code = "import baracuda_torch as bt; print(bt.__file__, bt.full((1,), 7).item())"
     result = run_python(code, cwd=sources.parent, env=os.environ | {"PYTHONPATH": installed})
     assert result.stdout == f"{sources / '__init__.py'} 7\n", result.stderr
+
+
+def test_import_after_dtensor():
+    result = run_python("import torch.distributed.tensor, baracuda_torch")
+    assert result.returncode == 0, result.stderr
