@@ -38,6 +38,11 @@ class Expression:
         assert self.step == GATHER
         return self.operands[1]
 
+    @property
+    def key(self) -> Any:
+        """Equal for two gathers of one table at the same ids."""
+        return self.operands if self.step == GATHER else self
+
     def parts(self) -> Iterator[Expression]:
         """Each expression that this is made of, itself too, down to gathers and stored tensors."""
         seen, waiting = {self}, [self]

@@ -1,16 +1,12 @@
 """PyTorch's rules where ours differ, for the hooks that need them."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 
 from .._core.native import ops
 from .._ops.segments import Segments, needs_int64
 
-FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 ID_DTYPES = (torch.int64, torch.int32)
-PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 # What the graph operators do with an id out of range: refuse it, or first count a negative one
 # from the end, as `x[ids]` does.
@@ -43,28 +39,3 @@ def strict_segments(ids: Tensor, size: int) -> Segments:
     """``ids`` grouped, with a bad one refused. The result holds no copy of them."""
     grouping = ops._checked_group(ids, size, needs_int64(ids.shape[0], size), False)
     return Segments(ids, grouping, size)
-
-
-def repeated_ids(index: Tensor, dim: int) -> Tensor | None:
-    """The 1-D ids, if ``index`` only repeats them along every dim but ``dim``."""
-    shape, strides = index.shape, index.stride()
-    for other, stride in enumerate(strides):
-        if stride and other != dim and shape[other] != 1:
-            return None
-    return index if len(shape) == 1 else index.as_strided((shape[dim],), (strides[dim],))
-
-
-def weight_dims(factor: Sequence[object], rows: Sequence[object]) -> int | None:
-    """How many leading dims ``factor`` shares with ``rows``, if it has 1s for all the others."""
-    if len(factor) != len(rows):
-        return None
-    dims = len(factor)
-    while dims > 1 and factor[dims - 1] == 1:
-        dims -= 1
-    return dims if tuple(factor[:dims]) == tuple(rows[:dims]) else None
-
-
-def autocast_sum_dtype(x: Tensor, dtype: torch.dtype) -> torch.dtype:
-    """On a GPU, autocast runs ``sum`` and ``exp`` in float32."""
-    widens = x.is_cuda and torch.is_autocast_enabled("cuda")
-    return torch.promote_types(dtype, torch.float32) if widens else dtype

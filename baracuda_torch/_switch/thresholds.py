@@ -27,17 +27,14 @@ THRESHOLDS: dict[str, dict[str, list[Least]]] = {
     "sort": {"cuda": [Least(2**17)], "cpu": [Least(2**13)]},
     "topk": {"cuda": [Least(2**19), Least(2**16, 2**14)], "cpu": [Least(2**14)]},
     # On a GPU, a top-k that is unsorted or of up to 32 takes more launches, for PyTorch's order.
-    "short topk": {"cuda": [Least(2**23, 2**10)]},
+    "short topk": {"cuda": [Least(2**23, 2**8)]},
     # On a GPU, only for the median of a whole tensor: along a dim, every size is taken.
     "rank": {"cuda": [Least(2**20), Least(2**16, 2**14)], "cpu": [Least(2**13)]},
     "quantile": {"cuda": [Least(2**23)], "cpu": [Least(2**14)]},
     "layer": {"cuda": [Least(2**25, 4)], "cpu": [Least(2**17, 8)]},
-    "softmax": {
-        "cuda": [Least(2**26, 4), Least(2**23, 4, longest_row=8)],
-        "cpu": [Least(2**14, 4)],
-    },
     "pooling": {"cuda": [Least(2**16)], "cpu": [Least(2**12)]},
-    "compiled": {"cuda": [Least(2**24, 16)], "cpu": [Least(2**17, 8)]},
+    # One way for each device. Its elements are for each call that fusing adds, groupings included.
+    "compiled": {"cuda": [Least(2**26, 16)], "cpu": [Least(2**15, 8)]},
 }
 
 
@@ -50,3 +47,7 @@ def too_small(kind: str, device: str, elements: int, row: int) -> str | None:
                 return None
             reason = "too small"
     return reason
+
+
+def shortest_row(kind: str, device: str) -> int:
+    return min((way.shortest_row for way in THRESHOLDS[kind].get(device, ())), default=0)

@@ -12,6 +12,19 @@ def calls(outcome, name=""):
     return sum(x.calls for x in lines if x.outcome == outcome and name in x.operator + x.detail)
 
 
+def largest_tensor(program):
+    """The bytes of the largest tensor that `program` allocates, on either device."""
+    with torch.profiler.profile(profile_memory=True) as profile:
+        program()
+    events = profile.profiler.kineto_results.events()
+    return max(x.nbytes() for x in events if x.name() == "[memory]")
+
+
+def is_scratch(x):
+    """Whether `x` is a gradient that autograd left as a slice or a repeat of another tensor."""
+    return getattr(x, "is_gradient", False) and torch.empty_like(x).stride() != x.stride()
+
+
 def with_gradients(outputs, leaves, create_graph=False):
     outputs = tree_leaves(outputs)
     floats = [x for x in outputs if isinstance(x, torch.Tensor) and x.requires_grad]
@@ -19,7 +32,11 @@ def with_gradients(outputs, leaves, create_graph=False):
         return outputs, ()
     weights = [torch.arange(x.numel(), device=x.device).view(x.shape).cos() for x in floats]
     loss = sum((x * weight.to(x.dtype)).sum() for x, weight in zip(floats, weights))
-    return outputs, torch.autograd.grad(loss, leaves, allow_unused=True, create_graph=create_graph)
+    gradients = torch.autograd.grad(loss, leaves, allow_unused=True, create_graph=create_graph)
+    for gradient in gradients:
+        if gradient is not None:
+            gradient.is_gradient = True
+    return outputs, gradients
 
 
 def outcome(program):
@@ -44,7 +61,7 @@ def assert_alike(actual, expected, case="", **tolerances):
         torch.testing.assert_close(
             ours, theirs, equal_nan=True, msg=lambda text: f"{case}: {text}", **tolerances
         )
-        if theirs.layout == torch.strided and theirs.numel():
+        if theirs.layout == torch.strided and theirs.numel() and not is_scratch(theirs):
             strides = zip(ours.stride(), theirs.stride(), theirs.shape)
             assert all(a == b or size == 1 for a, b, size in strides), case
 

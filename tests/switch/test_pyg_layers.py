@@ -1,19 +1,25 @@
 """Each PyTorch Geometric convolution that needs no compiled extra, with and without the switch."""
 
 import copy
+import functools
+import gc
 import io
 import pickle
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from switch.both_ways import assert_unchanged, calls, with_gradients
+import torch_geometric
+from switch.both_ways import assert_alike, assert_unchanged, calls, largest_tensor, with_gradients
 from torch.nn import Linear
 from torch_geometric import EdgeIndex, nn
+from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
 from torch_geometric.nn.models.schnet import CFConv
 from torch_geometric.utils import softmax, to_torch_coo_tensor, to_torch_csr_tensor
 
 import baracuda_torch as bt
-from baracuda_torch._switch.pyg import recipe
 
 pytestmark = [pytest.mark.usefixtures("any_size"), pytest.mark.filterwarnings("ignore")]
 
@@ -78,6 +84,7 @@ LAYERS = {
     "SignedConv": ((F, F, True), "x edges edges"),
     "WLConv": ((), "node_kinds edges"),
 }
+UNFUSED = {"ARMAConv", "FastRGCNConv", "MeshCNNConv", "NNConv", "WLConv"}
 NEED_AN_EXTRA = {"DynamicEdgeConv", "FusedGATConv", "GravNetConv", "PANConv", "SplineConv", "XConv"}
 
 
@@ -123,6 +130,7 @@ def test_convolution_is_unchanged(name, device):
     dtype = torch.float32 if name == "MeshCNNConv" else torch.float64  # It computes in float32.
     layer = getattr(nn, name)(*copy.deepcopy(arguments))
     assert_unchanged(Given(device, dtype).program(layer, names))
+    assert bool(calls("fused")) == (name not in UNFUSED)
 
 
 # name: the layer, the arguments of its call, and what it has to run on
@@ -140,16 +148,10 @@ FUSED = {
 
 
 @pytest.mark.parametrize("name", FUSED)
-def test_layer_is_fused_on_one_graph(name, device, monkeypatch):
+def test_layer_runs_on_its_own_kernels(name, device):
     make, names, operators = FUSED[name]
-    built, build = [], recipe.build_graph
-    monkeypatch.setattr(recipe, "build_graph", lambda *args: built.append(1) or build(*args))
     assert_unchanged(Given(device).program(make(), names))
-    fused = {
-        line.detail: line.calls for line in bt.routing_report().lines if line.outcome == "fused"
-    }
-    assert fused == dict.fromkeys(["aggregate", *operators], 1)
-    assert len(built) == 1
+    assert [calls("fused", x) for x in ["aggregate", *operators]] == [1] * (1 + len(operators))
 
 
 @pytest.mark.parametrize("name", FUSED)
@@ -197,14 +199,14 @@ def test_other_forms_of_a_graph_keep_their_weights(name, form, device):
     assert calls("fused") or form != "EdgeIndex"
 
 
-def test_maxima_fuse_only_where_no_tie_needs_a_gradient(device):
+def test_tied_maxima_share_their_gradient(device):
     given = Given(device)
     given.x.data.round_()
     layer = nn.SimpleConv("max")
     assert_unchanged(given.program(layer))
-    assert calls("declined", "tied maxima") == 1
+    assert calls("fused", "a formula") == 1
     assert_unchanged(lambda: layer(given.x.detach(), given.edges))
-    assert calls("fused") == 1
+    assert calls("fused", "aggregate") == 1
 
 
 @pytest.mark.parametrize("way", ["in place", "data", "numpy"])
@@ -237,16 +239,176 @@ def test_bad_edge_raises_the_same_error(name, end, bad):
     assert isinstance(assert_unchanged(given.program(FUSED[name][0]()), may_raise=True), Exception)
 
 
-def test_softmax_of_special_values(device):
+@pytest.mark.parametrize("width", [1, 20])
+def test_softmax_of_special_values(width, device):
     inf, nan = torch.inf, torch.nan
     scores = torch.tensor([-inf, -inf, 1, -inf, inf, 2, nan, 3, 900, 901], device=device)
-    assert_unchanged(lambda: softmax(scores, torch.arange(10, device=device) // 2).mul_(2))
+    edges = torch.stack([torch.arange(10), torch.arange(10) // 2]).to(device)
+
+    class Shares(nn.MessagePassing):
+        def forward(self, x):
+            return self.edge_updater(edges, x=x)
+
+        def edge_update(self, x_j, x_i, index, size_i):
+            return softmax(x_j, index, None, size_i)
+
+    x = scores.view(-1, 1).repeat(1, width)
+    assert_unchanged(lambda: Shares()(x).mul_(2))
+    assert calls("fused")
+
+
+def test_returned_attention_may_be_edited_in_place(device):
+    given = Given(device)
+    layer = nn.TransformerConv(F, 4, 2, dropout=0.3).to(given.x)
+
+    def program():
+        output, (_, attention) = layer(given.x, given.edges, return_attention_weights=True)
+        attention /= attention.detach().max()
+        return with_gradients(output, [given.x, *layer.parameters()])
+
+    assert_unchanged(program)
+    assert calls("fused", "segment_softmax") == 1
+
+
+@pytest.mark.parametrize("name", FUSED)
+def test_features_may_be_updated_in_place(name, device):
+    make, names, _ = FUSED[name]
+    given = Given(device)
+    layer = make().to(given.x).requires_grad_(False)  # Or its Linear would save them.
+
+    def program():
+        h = given.x * 1
+        h[:, :4] += layer(h, *(getattr(given, name) for name in names.split()[1:]))[:, :4]
+        return with_gradients(h, given.leaves)
+
+    assert_unchanged(program)
+    assert calls("fused")
+
+
+@pytest.mark.parametrize("trains_weights", [False, True])
+def test_a_table_with_few_edges_is_never_copied(trains_weights, device):
+    items, users = torch.randn(50_000, F, device=device), torch.randn(16, F, device=device)
+    edges = torch.stack([torch.randint(50_000, (E,)), torch.randint(16, (E,))]).to(device)
+    weight = torch.rand(E, device=device, requires_grad=trains_weights)
+    layer = nn.GraphConv(F, F).to(device)
+
+    def program():
+        return with_gradients(layer((items, users), edges, weight), [*layer.parameters()])
+
+    assert_unchanged(program)
+    with bt.enable():
+        assert largest_tensor(program) < items.nbytes // 4
+
+
+def bytes_held_for_backward(program):
+    held = {}
+
+    def note(x):
+        held[x.untyped_storage().data_ptr()] = x.untyped_storage()
+        return x
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda x: x):
+        program()
+    return sum(storage.nbytes() for storage in held.values())
+
+
+@pytest.mark.parametrize("aggr", ["sum", "mean"])
+def test_many_hops_hold_no_more_than_pytorchs(aggr, device):
+    class Hops(nn.MessagePassing):
+        def forward(self, x, edges):
+            for _ in range(10):
+                x = self.propagate(edges, x=x)
+            return x
+
+    x = torch.randn(200, 16, device=device, requires_grad=True)
+    edges = torch.randint(200, (2, 5000), device=device)
+    for layer in (nn.APPNP(10, 0.1), Hops(aggr)):
+        stock = bytes_held_for_backward(lambda: layer(x, edges))  # noqa: B023
+        with bt.enable():
+            assert bytes_held_for_backward(lambda: layer(x, edges)) <= 1.05 * stock  # noqa: B023
+        assert calls("fused")
+
+
+@pytest.mark.parametrize("name", ["SuperGATConv", "GATConv", "GCNConv", "ResGatedGraphConv"])
+def test_a_running_loss_keeps_no_tensor_after_backward(name, device):
+    given, total = Given(device), 0
+    layer = getattr(nn, name)(F, F).to(given.x)
+
+    def live_tensors():
+        gc.collect()
+        return sum(type(x) is torch.Tensor for x in gc.get_objects())
+
+    counts = []
+    with bt.enable():
+        for _ in range(3):
+            loss = layer(given.x * 1, given.edges).sum()
+            loss.backward()
+            total += loss
+            counts.append(live_tensors())
+    assert calls("fused") and counts[1] == counts[2]
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_another_library_may_wrap_what_a_layer_calls(when, device, monkeypatch):
+    seen, given = [], Given(device)
+    program = given.program(nn.GATConv(F, 4))
+
+    def wrap(owner, name):
+        stock = getattr(owner, name)
+        wrapper = functools.wraps(stock)(lambda *a, **k: seen.append(name) or stock(*a, **k))
+        monkeypatch.setattr(owner, name, wrapper)
+
+    expected = program()
+    if when == "after":
+        bt.enable()
+        program()
+    wrap(sys.modules[nn.GATConv.__module__], "softmax")
+    wrap(nn.GATConv, "propagate")
+    wrap(torch_geometric.utils, "softmax")
+    with bt.enable():
+        assert_alike(program(), expected)
+    bt.disable()
+    assert_alike(program(), expected)
+    assert seen == ["softmax", "propagate"] * 2 and not bt.routing_report().notes
+
+
+def test_a_function_of_the_edge_updaters_result_compiles(device):
+    class Scores(nn.MessagePassing):
+        def forward(self, x, edges):
+            return self.edge_updater(edges, x=x)
+
+        def edge_update(self, x_i, x_j):
+            return x_i * x_j
+
+    given = Given(device)
+    finish = torch.compile(lambda rows: rows.sum(-1).sin(), backend="aot_eager", fullgraph=True)
+    assert_unchanged(lambda: with_gradients(finish(Scores()(given.x, given.edges)), [given.x]))
     assert calls("fused") == 1
 
 
-def test_softmax_keeps_the_strides_of_transposed_scores(device):
-    scores = torch.randn(4, 8, device=device).T
-    assert_unchanged(lambda: softmax(scores, torch.arange(8, device=device) // 3))
+def test_toggling_beside_threads_that_run_layers(device):
+    given = Given(device)
+    layer = nn.ResGatedGraphConv(F, F).to(given.x)
+    expected = layer(given.x, given.edges)
+    with ThreadPoolExecutor(2) as pool:
+        results = [pool.submit(layer, given.x, given.edges) for _ in range(100)]
+        while not results[-1].done():
+            bt.disable()
+            bt.enable()
+            time.sleep(1e-3)
+    for result in results:
+        torch.testing.assert_close(result.result(), expected)
+
+
+def test_a_layer_fuses_again_once_it_is_no_longer_explained(device):
+    given = Given(device)
+    layer = nn.ResGatedGraphConv(F, F).to(given.x)
+    with bt.enable():
+        set_masks(layer, given.weight.detach(), given.edges)
+        layer(given.x, given.edges)
+        clear_masks(layer)
+        layer(given.x, given.edges)
+    assert calls("declined", "explained") == 1 and calls("fused") == 1
 
 
 @pytest.mark.parametrize("ratio", [0.4, 3])
@@ -292,7 +454,7 @@ def test_a_cuda_graph_follows_new_edges(cuda):
             step()
         with torch.cuda.graph(graph, stream=side):
             results = step()
-    assert calls("fused") == 6
+    assert calls("fused", "aggregate") == 2
     given.edges.random_(N)
     graph.replay()
     torch.testing.assert_close(results, step())

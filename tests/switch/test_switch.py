@@ -1,5 +1,8 @@
-"""Turning the switch on and off, its report, strict_ids, and the run command."""
+"""Turning the switch on and off, its report, and strict_ids."""
 
+import gc
+import importlib
+import operator
 import os
 import subprocess
 import sys
@@ -7,11 +10,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from torch_geometric.nn import MessagePassing
-from torch_geometric.utils import scatter, softmax
+from torch_geometric.nn import MessagePassing, SAGEConv
 
 import baracuda_torch as bt
 from baracuda_torch._switch import settings
+
+pooling = importlib.import_module("torch_geometric.nn.pool.select.topk")
 
 
 def python(*arguments, cwd=None):
@@ -23,30 +27,36 @@ def python(*arguments, cwd=None):
     return subprocess.run(command, capture_output=True, text=True, env=environment, cwd=cwd)
 
 
-def patched_things():
-    functions = [
-        (f.__code__, f.__defaults__, set(vars(f)), set(f.__globals__)) for f in (scatter, softmax)
-    ]
-    tables = [torch._C._dispatch_dump_table(f"aten::{name}") for name in ("index_add_", "quantile")]
-    return functions, tables, dict(vars(MessagePassing)), list(sys.meta_path)
+def test_disable_leaves_pytorch_geometric_as_it_was():
+    def methods():
+        return dict(vars(MessagePassing)), dict(vars(SAGEConv)), dict(vars(pooling))
 
-
-def test_disable_leaves_everything_as_it_was():
-    import torch._dynamo  # noqa: F401
-
-    before = patched_things()
+    SAGEConv(2, 2)
+    gc.collect()  # A checkpoint that is still to be recomputed keeps the hook.
+    bt.enable()
+    bt.disable()
+    before = methods()
     bt.enable()
     bt.enable()
-    assert bt.is_enabled() and patched_things() != before
+    assert bt.is_enabled() and all(map(operator.ne, methods(), before))
     assert not bt.routing_report().notes
     bt.disable()
     bt.disable()
-    assert not bt.is_enabled() and patched_things() == before
+    assert not bt.is_enabled() and methods() == before
+
+
+def test_a_plain_enable_keeps_deterministic_only_while_the_switch_is_on():
+    bt.enable(deterministic=True)
+    bt.enable()
+    assert settings.deterministic
+    bt.disable()
+    bt.enable()
+    assert not settings.deterministic
 
 
 def test_the_context_restores_the_earlier_state():
     with bt.enable(deterministic=True):
-        with pytest.raises(KeyError), bt.enable():
+        with pytest.raises(KeyError), bt.enable(deterministic=False):
             assert not settings.deterministic
             raise KeyError
         assert bt.is_enabled() and settings.deterministic
@@ -74,12 +84,13 @@ def test_the_report_runs_from_the_last_time_that_the_switch_went_on(device, any_
 
 
 def test_a_hook_whose_private_name_is_missing_turns_itself_off(monkeypatch, any_size):
-    monkeypatch.delattr(MessagePassing, "_index_select_safe")
+    monkeypatch.delattr(MessagePassing, "_set_jittable_templates")
+    monkeypatch.setattr(bt._switch, "_followers", {})
     bt.enable()
     torch.randn(9).sort()
     assert bt.routing_report().routed == 1
     assert "The pyg hook is off" in str(bt.routing_report())
-    assert "_index_select_safe" in str(bt.routing_report())
+    assert "_set_jittable_templates" in str(bt.routing_report())
 
 
 def test_strict_ids_refuses_a_bad_id_until_it_is_restored():
@@ -106,28 +117,3 @@ def test_a_bad_id_asserts_on_the_device(call, cuda):
         f"bt.enable(); {call.replace('ids, x)', 'ids, x + 1)')}; torch.cuda.synchronize()",
     )
     assert done.returncode and "device-side assert" in done.stderr
-
-
-SCRIPT = """
-import pickle, sys
-assert "torch_geometric" not in sys.modules and "torch._dynamo" not in sys.modules
-import beside, torch
-from torch_geometric.nn import SAGEConv
-class Own: pass
-pickle.loads(pickle.dumps(Own()))
-SAGEConv(64, 2)(torch.ones(99, 64), torch.randint(99, (2, 9999)))
-print(__name__, sys.argv[1:])
-sys.exit(3)
-"""
-
-
-def test_run_keeps_argv_main_and_status_and_hooks_later_imports(tmp_path):
-    (tmp_path / "script.py").write_text(SCRIPT)
-    (tmp_path / "beside.py").touch()
-    arguments = ["--help", "--", "--deterministic"]
-    done = python(
-        "-m", "baracuda_torch", "run", "--deterministic", tmp_path / "script.py", *arguments
-    )
-    assert (done.returncode, done.stdout) == (3, f"__main__ {arguments}\n"), done.stderr
-    assert "aggregate (1)" in done.stderr
-    assert done.stderr.splitlines()[-1].startswith("total")

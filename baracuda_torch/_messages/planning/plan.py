@@ -1,0 +1,56 @@
+"""A planned message as a list of calls on real tensors."""
+
+from typing import Any, NamedTuple
+
+from ..tracing.guards import Slot
+from ..tracing.trace import INPUT, Value, map_values
+
+
+class _Instruction(NamedTuple):
+    function: Any
+    arguments: Any  # Those by position and those by name, with a slot for each value.
+    finished: list[int]  # The slots that nothing later reads.
+
+
+class Plan:
+    """``pieces`` names each fused call, and ``unfused`` each step that ran on real rows."""
+
+    def __init__(
+        self, values: list[Value], result: Value, pieces: list[str], unfused: list[str]
+    ) -> None:
+        self.pieces, self.unfused = tuple(pieces), tuple(unfused)
+        # Results lie after the trace's inputs, however many those are.
+        slots = {value: Slot(i - len(values)) for i, value in enumerate(values)}
+
+        def slot_of(value: Value) -> Slot:
+            return value.args[0] if value.name == INPUT else slots[value]
+
+        last_reader = {x: value for value in values for x in (value, *value.inputs)}
+        last_reader.pop(result, None)
+        self._result = slot_of(result).index
+        self._instructions = [
+            _Instruction(
+                value.function,
+                map_values(slot_of, (value.args, value.kwargs)),
+                [
+                    slots[x].index
+                    for x in {value, *value.inputs} & slots.keys()
+                    if last_reader.get(x) is value
+                ],
+            )
+            for value in values
+        ]
+
+    def run(self, objects: list[Any]) -> Any:
+        """``objects`` is what the trace's guards fetched. It is used up."""
+
+        def fill(slot: Slot) -> Any:
+            return objects[slot.index]
+
+        objects += [None] * len(self._instructions)
+        for at, step in enumerate(self._instructions, -len(self._instructions)):
+            function, (args, kwargs), finished = step
+            objects[at] = function(*map_values(fill, args, Slot), **map_values(fill, kwargs, Slot))
+            for index in finished:
+                objects[index] = None
+        return objects[self._result]

@@ -1,0 +1,59 @@
+"""What the backward pass of a fused expression has to do with each of its tensors."""
+
+from functools import cache, partial
+from typing import Any
+
+from ..._core.checks import FLOATS
+from ..expression import CAST, GATHER, STORED, VIEW, Expression
+
+_LINEAR = {"add", "sub", "neg", "detach", CAST, VIEW}
+
+
+def gradient_receivers(root: Any, found: dict[Any, frozenset[Any]] | None = None) -> frozenset[Any]:
+    """The gathers and stored tensors that a gradient of ``root`` reaches, by ``Expression.key``."""
+    found = {} if found is None else found
+    if not isinstance(root, Expression) or root.step == "detach" or root.dtype not in FLOATS:
+        return frozenset()
+    if root.step in (GATHER, STORED):
+        tensor = root.table if root.step == GATHER else root
+        return frozenset([root.key] * tensor.origin.requires_grad)
+    if root not in found:
+        found[root] = frozenset().union(*(gradient_receivers(x, found) for x in root.operands))
+    return found[root]
+
+
+def newly_saved(root: Expression, recomputed: bool = False) -> set[Any]:
+    """Those that it keeps where PyTorch's calls would not, and so that a program may overwrite.
+
+    ``recomputed`` says that backward needs ``root`` itself.
+    """
+    has_gradient = partial(gradient_receivers, found={})
+    ours: set[Any] = set()
+    pytorchs: set[Any] = set()
+
+    @cache
+    def visit(x: Any, needed: bool) -> None:
+        if not isinstance(x, Expression):
+            return
+        if x.step in (GATHER, STORED):
+            ours.update([x.key] * needed)
+            return
+        for position, operand in enumerate(x.operands):
+            if x.step == "mul" or (x.step, position) == ("div", 0):
+                is_read = bool(has_gradient(x.operands[1 - position]))
+                if is_read and (factor := _behind_views(operand)):
+                    pytorchs.add(factor)
+            elif x.step == "where":
+                is_read = position == 0 and bool(has_gradient(x))
+            else:
+                is_read = x.step not in _LINEAR and bool(has_gradient(x))
+            visit(operand, needed or is_read)
+
+    visit(root, recomputed and bool(has_gradient(root)))
+    return ours - pytorchs
+
+
+def _behind_views(x: Any) -> Expression | None:
+    while isinstance(x, Expression) and x.step in (VIEW, "detach"):
+        x = x.operands[0]
+    return x if isinstance(x, Expression) and x.step == STORED else None

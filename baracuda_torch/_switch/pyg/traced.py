@@ -1,0 +1,228 @@
+"""Runs ``propagate`` and ``edge_updater`` from a plan, traced from the layer's own code."""
+
+import operator
+from collections.abc import Hashable
+from functools import lru_cache, partial
+from types import FunctionType
+from typing import Any
+
+from torch import Tensor
+from torch_geometric.nn import MessagePassing
+
+from ..._core.native import Call
+from ..._messages.cache import Entry, Message, Plans
+from ..._messages.tracing.guards import Slot
+from ..._messages.tracing.stand_ins import TensorStandIn, subject_of
+from ..._messages.tracing.trace import Abandon, Value
+from ..._messages.tracing.tracer import Tracer, definition_of
+from .. import report, settings, thresholds
+from ..semantics import known_to_be_bad
+from . import collecting, conditions, recomputation, wrappers
+from .collecting import Collected
+from .known_calls import KNOWN
+from .wrappers import DECLINED
+
+NEEDS = ("torch_geometric:EdgeIndex.as_tensor", *conditions.NEEDS)
+
+METHODS = ("propagate", "edge_updater")
+
+_BASE_MODULE = MessagePassing.__module__
+_LAYER, _GIVEN = (Slot(Collected._fields.index(name)) for name in ("layer", "given"))
+# A plan takes the place of these, so a layer must not have its own.
+_INTERNALS = (
+    "_check_input",
+    "_set_size",
+    "_collect",
+    "_lift",
+    "_index_select",
+    "_index_select_safe",
+)
+_IDS = {"index": "targets", "edge_index_i": "targets", "edge_index_j": "sources"}
+
+
+def wrapper_of(stock: FunctionType) -> Call | None:
+    module, name = definition_of(stock) or ("", "")
+    if name in METHODS and (module == _BASE_MODULE or collecting.is_generated(stock)):
+        return wrappers.in_front_of(stock, partial(_attempt, stock))
+    return None
+
+
+@lru_cache(maxsize=1024)
+def _plans(key: Hashable) -> Plans:
+    return Plans()
+
+
+def _row_elements(arguments: Any) -> int:
+    """How many elements the arguments have for one edge."""
+    total = 0
+    for x in arguments:
+        x = x[0] if type(x) is tuple and x else x
+        if isinstance(x, Tensor) and x.is_floating_point() and (shape := x.shape) and shape[0]:
+            total += shape.numel() // shape[0]
+    return total
+
+
+def _attempt(stock: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    edges = conditions.plain_edges(args[1] if len(args) > 1 else kwargs.get("edge_index"))
+    outcome: Any = "a sparse matrix, or ids of another kind"
+    if edges is not None:
+        row = _row_elements((*args[2:], *kwargs.values()))
+        device = "cuda" if edges.is_cuda else "cpu"
+        # Under torch.jit.trace a size is a tensor.
+        count = edges.shape[1] if type(edges.shape[1]) is int else 0
+        outcome = thresholds.too_small("layer", device, count * row, row) or _run(
+            stock, args, kwargs, edges, row
+        )
+    if type(outcome) is not str:
+        return outcome[0]
+    if settings.enabled and args:
+        report.count(type(args[0]).__name__, "declined", outcome)
+    return DECLINED
+
+
+def _run(
+    stock: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any], edges: Tensor, row: int
+) -> tuple[Any] | str:
+    layer, found = args[0], list[Any]()
+
+    def collect() -> Collected | str:
+        given = collecting.bound(stock, args, kwargs)
+        return (
+            collecting.collect(stock, layer, edges, given) if given else "arguments that do not fit"
+        )
+
+    def decide() -> Entry | str:
+        if not settings.enabled:
+            return "the switch is off"
+        roots = conditions.why_watched(layer) or collect()
+        if isinstance(roots, str):
+            return roots
+        key: Any = (
+            stock,
+            type(layer),
+            row,
+            vars(layer)["flow"],
+            *roots.given,
+            conditions.surroundings(edges.device),
+        )
+        planned = _plans(key).find(roots, partial(_message, stock, edges.device.type))
+        if isinstance(planned, str):
+            return planned
+        if any(map(known_to_be_bad, roots[:2], roots.counts[1:])):
+            return "an id out of range"
+        found.extend((roots, planned[1]))
+        return planned[0]
+
+    entry, is_repeated = recomputation.decided(stock, decide)
+    if isinstance(entry, str):
+        return entry
+    if is_repeated:
+        roots = collect()
+        found = [
+            roots,
+            None if isinstance(roots, str) else entry.guards.fetch(roots, checked=False),
+        ]
+        if found[1] is None:
+            return "other arguments than in the forward pass"
+    roots, objects = found
+    result = entry.plan.run(objects)
+    if settings.enabled:
+        for piece in entry.plan.pieces:
+            report.count(type(layer).__name__, "fused", piece)
+    if stock.__name__ == "propagate":
+        names = layer.inspector.get_param_names("update")
+        result = layer.update(result, **{x: roots.given[x] for x in names if x in roots.given})
+    return (result,)
+
+
+def _message(stock: FunctionType, device: str) -> Message:
+    return Message(partial(_trace, stock), KNOWN, thresholds.shortest_row("layer", device))
+
+
+def _parameters(layer: Any, stock: FunctionType) -> tuple[tuple[str, ...], ...] | None:
+    """Those of each method that ``stock`` calls, or None if the layer changes how it gets there."""
+    propagates, kind = stock.__name__ == "propagate", type(layer)
+    for name in _INTERNALS:
+        if name in vars(layer) or definition_of(getattr(kind, name)) != (_BASE_MODULE, name):
+            return None
+    methods = ("message", "aggregate", "update") if propagates else ("edge_update",)
+    names = tuple(tuple(layer.inspector.get_param_names(method)) for method in methods)
+    if collecting.is_generated(stock):  # Perhaps for a parent class, with other parameters.
+        collect, made = "collect" if propagates else "edge_collect", stock.__globals__
+        if collect in vars(layer) or getattr(kind, collect) is not made[collect]:
+            return None
+        if set(made["CollectArgs"]._fields) != set().union(*names):
+            return None
+    return names
+
+
+def _trace(stock: FunctionType, tracer: Tracer) -> Value:
+    if (parameters := tracer.reading.observe(_parameters, _LAYER, stock)) is None:
+        raise Abandon("its own version of a private method")
+    layer, arguments = tracer.read(_LAYER), _Arguments(tracer, parameters)
+    if stock.__name__ == "edge_updater":
+        result = layer.edge_update(**arguments.named(parameters[0]))
+    else:
+        message, aggregate, update = parameters
+        if any(
+            name in _IDS or name.endswith(("_i", "_j")) for name in {*update} - {"size_i", "size_j"}
+        ):
+            raise Abandon("update takes rows for each edge")
+        if definition_of(tracer.reading.observe(_aggregate_of, _LAYER)) == (
+            _BASE_MODULE,
+            "aggregate",
+        ):
+            tracer.trace.checked_ends.add(tracer.trace.targets)
+        result = layer.aggregate(
+            layer.message(**arguments.named(message)), **arguments.named(aggregate)
+        )
+    if type(result) is not TensorStandIn:
+        raise Abandon("a result that is not one tensor")
+    return subject_of(result)
+
+
+def _aggregate_of(layer: Any) -> Any:
+    return None if "aggregate" in vars(layer) else type(layer).aggregate
+
+
+def _is_none(x: object) -> bool:
+    return x is None
+
+
+class _Arguments:
+    """The stand-ins for what a layer's methods ask for. All rows are gathered before any runs."""
+
+    def __init__(self, tracer: Tracer, parameters: tuple[tuple[str, ...], ...]) -> None:
+        self._tracer = tracer
+        names = dict.fromkeys(name for method in parameters[:2] for name in method)
+        given = tracer.reading[_GIVEN]
+        self._made = {name: self._make(name) for name in names if name in given or name in _IDS}
+
+    def named(self, names: tuple[str, ...]) -> dict[str, Any]:
+        return {name: self._made[name] for name in names if name in self._made}
+
+    def _make(self, name: str) -> Any:
+        tracer, trace, reading = self._tracer, self._tracer.trace, self._tracer.reading
+        if name in _IDS:
+            return tracer.tensors.stand_in(getattr(trace, _IDS[name]))
+        slot = reading.derive(operator.getitem, _GIVEN, name)
+        if name == "ptr" and not reading.observe(_is_none, slot):
+            count = trace.node_counts[trace.targets].fake + 1
+            trace.offsets = trace.input(slot, trace.empty([count], trace.targets.dtype))
+            return tracer.tensors.stand_in(trace.offsets)
+        if name == "edge_index":
+            if reading.observe(type, slot) is not Tensor:
+                raise Abandon("a method that takes the EdgeIndex")
+            whole = trace.input(slot, trace.empty([2, trace.edge_count.fake], trace.targets.dtype))
+            rows = [trace.sources, trace.targets]
+            is_forward = vars(reading[_LAYER])["flow"] == "source_to_target"
+            tracer.tensors.known_rows[whole] = rows if is_forward else rows[::-1]
+            return tracer.tensors.stand_in(whole)
+        if name in ("size_i", "size_j") or not name.endswith(("_i", "_j")):
+            return tracer.read(slot)
+        table = tracer.read_table(slot)
+        return (
+            table
+            if table is None
+            else tracer.gather(table, trace.sources if name[-1] == "j" else trace.targets)
+        )

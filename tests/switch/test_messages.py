@@ -1,0 +1,448 @@
+"""Layers that users write: whatever they do with gathered rows, they get PyTorch's result."""
+
+import copy
+import dataclasses
+import functools
+import gc
+import math
+import pickle
+import weakref
+
+import pytest
+import torch
+from switch.both_ways import assert_alike, assert_unchanged, calls, largest_tensor, with_gradients
+from torch import nn
+from torch.nn import functional
+from torch_geometric.nn import MLP, MessagePassing
+from torch_geometric.utils import degree, scatter, softmax
+
+import baracuda_torch as bt
+
+pytestmark = [
+    pytest.mark.usefixtures("any_size", "fresh_plans"),
+    pytest.mark.filterwarnings("ignore"),
+]
+
+N, E, H, F = 9, 40, 2, 10
+
+
+@dataclasses.dataclass
+class Settings:
+    slope: float = 0.3
+    dims: tuple = (-1,)
+
+
+class Layer(MessagePassing):
+    """Its message is `formula(layer, j, i, w, full, index)`."""
+
+    def __init__(self, formula, device, aggr="sum", dtype=torch.float64, nodes=N, edges=E):
+        super().__init__(aggr, node_dim=0)
+        self.formula, self.settings, self.factors = formula, Settings(), {"half": [0.5]}
+        self.att = nn.Parameter(torch.randn(1, H, F))
+        self.mlp = nn.Sequential(nn.Linear(3 * F, F), nn.ReLU(inplace=True), nn.Linear(F, F))
+        self.normed, self.lin = MLP([F, F, F], dropout=0.3), nn.Linear(F, 3 * F)
+        self.to(device, dtype)
+        self.resize(nodes, edges)
+
+    def resize(self, nodes, edges):
+        shapes = (nodes, H, F), (edges, H, 1), (edges, H, F)
+        self.leaves = [self.att.new_empty(x).normal_().requires_grad_() for x in shapes]
+        self.original_edges = torch.randint(nodes, (2, edges), device=self.att.device)
+
+    def run(self):
+        self.x, self.w, self.full = (leaf.clone() for leaf in self.leaves)
+        self.edges, self.extra = self.original_edges.clone(), []
+        return self.propagate(self.edges, x=self.x, w=self.w, full=self.full)
+
+    def gradients(self, output):
+        return with_gradients([output, self.extra], [*self.leaves, *self.parameters()])
+
+    def forward(self):
+        return self.gradients(self.run())
+
+    def message(self, x_j, x_i, w, full, index):
+        return self.formula(self, x_j, x_i, w, full, index)
+
+
+class Cube(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return torch.tensor(x.tolist(), dtype=x.dtype, device=x.device) * x * x
+
+    @staticmethod
+    def backward(ctx, grad):
+        return 3 * ctx.saved_tensors[0] ** 2 * grad
+
+
+def scripted(x: torch.Tensor) -> torch.Tensor:
+    return x.sin() * x
+
+
+def attend(j, scores, index):
+    return j * softmax(scores, index, num_nodes=N).unsqueeze(-1)
+
+
+def gated_thirds(s, j, i, w, full, index):
+    a, b, c = (s.lin(j) * torch.cat([full, full, full], -1)).chunk(3, dim=-1)
+    return a.sigmoid() * b + c * w
+
+
+def accumulated(s, j, i, w, full, index):
+    out = j * w
+    out += full
+    return out.relu_()
+
+
+def scaled_without_grad(s, j, i, w, full, index):
+    with torch.no_grad():
+        scale = (j * i).sigmoid()
+    return j * scale
+
+
+# No tensor of edges x features is made.
+FUSING = {
+    "rows": lambda s, j, *_: j,
+    "weighted": lambda s, j, i, w, *_: w.expand_as(j) * j,
+    "weighted twice": lambda s, j, i, w, *_: s.factors["half"][0] * (w * j) * w.exp(),
+    "by a number": lambda s, j, *_: torch.mul(j, 3),
+    "by a narrower float": lambda s, j, i, w, *_: j * w.float(),
+    "divided": lambda s, j, i, w, *_: j / (w.abs() + 1),
+    "viewed": lambda s, j, i, w, *_: (j * w).view(j.size(0), -1),
+    "viewed, then added": lambda s, j, i, w, *_: (j * w).view(-1, H * F) + i.flatten(1),
+    "viewed across heads": lambda s, j, i, w, *_: (
+        (j * w).view(-1, 4, 5) * i.view(-1, 4, 5)[..., :1]
+    ),
+    "viewed by the present size": lambda s, j, i, w, *_: (j * w).view(40, -1),
+    "sliced": lambda s, j, i, w, *_: (j * w)[:, :, 2:7].tanh() - i[:, -1, None, :5],
+    "product of both ends": lambda s, j, i, *_: i * j,
+    "factor for each column": lambda s, j, *_: j * s.att,
+    "sum with alpha": lambda s, j, i, *_: torch.add(i, j, alpha=2),
+    "rounded": lambda s, j, i, *_: (j + i).half().double().detach() * j,
+    "clamped": lambda s, j, i, *_: (j - i).clamp(-0.5, 0.5) ** 2 / math.sqrt(j.size(-1)),
+    "chosen": lambda s, j, i, w, *_: torch.where(j > i, j, 0.0).masked_fill(w < 0, 2),
+    "chosen by a method": lambda s, j, i, *_: j.where(j > 0, i),
+    "activations": lambda s, j, i, *_: (
+        functional.gelu(j, approximate="tanh") + functional.elu(i, 2)
+    ),
+    "detached": lambda s, j, i, *_: j * i.detach(),
+    "without grad": scaled_without_grad,
+    "degree": lambda s, j, i, w, full, index: j / degree(index, N, j.dtype)[index].view(-1, 1, 1),
+    "dot attention": lambda s, j, i, w, full, index: attend(j, (i * j).sum(s.settings.dims), index),
+    "additive attention": lambda s, j, i, w, full, index: attend(
+        j, (s.att * functional.leaky_relu(i + j, s.settings.slope)).sum(dim=-1), index
+    ),
+    "attention for each feature": lambda s, j, i, w, full, index: softmax(j - i, index) * j,
+    "mean over heads": lambda s, j, i, *_: (j * i).mean(1)[:, :3],
+    "Linear": lambda s, j, i, *_: s.lin(j).sigmoid() * s.lin(i),
+    "partial": functools.partial(lambda scale, s, j, *_: j * scale, 0.25),
+}
+# Some of it runs on real rows, or an argument has that size.
+PARTLY_FUSING = {
+    "edge features": lambda s, j, i, w, full, *_: (j + full).relu(),
+    "edited in place": accumulated,
+    "split": gated_thirds,
+    "MLP": lambda s, j, i, w, full, *_: s.mlp(torch.cat([i, j, full], -1)),
+    "difference": lambda s, j, i, w, full, *_: s.mlp(torch.cat([i, j - i, j], -1)),
+    "BatchNorm and dropout": lambda s, j, i, *_: s.normed((j + i)[:, 0]) * j[:, 1],
+    "dropout of a slice": lambda s, j, i, *_: functional.dropout(j[..., ::2], 0.5) * i[..., :5],
+    "any other call": lambda s, j, i, *_: (
+        (j * i).cumsum(-1).max(1, True).values * torch.rand_like(j)
+    ),
+    "stored": lambda s, j, i, w, *_: stores(s, j + i) * j,
+}
+
+
+def stores(layer, x):
+    layer.kept = x
+    return x
+
+
+def sets_data(s, j, *_):
+    s.last = torch.zeros(1, dtype=j.dtype, device=j.device)
+    s.last.data = j
+    return j * s.last.sum()
+
+
+def rounds_through_data(s, j, i, *_):
+    total = i + j
+    j.data = j.data.round()
+    return total * j
+
+
+def catches(s, j, *_):
+    try:
+        return j.numpy()
+    except BaseException:
+        return j * 2
+
+
+def counts_globally(s, j, *_):
+    global CALLS
+    CALLS += 1
+    return j
+
+
+CALLS = 0
+DECLINED = {
+    "table edited": lambda s, j, *_: (s.x.mul_(2), j)[1],
+    "table edited through data": lambda s, j, i, w, *_: (s.x.data.zero_(), j * w)[1],
+    "sources edited": lambda s, j, i, *_: (s.edges.data[0].zero_(), j.detach() + i.detach())[1],
+    "rows edited after their product": lambda s, j, *_: (j * 2, j.add_(1))[0],
+    "edited through a view": lambda s, j, i, w, *_: (j[:, 0].zero_(), j * w)[1],
+    "detached in place": lambda s, j, i, *_: (i + j) * j.detach_(),
+    "rounded through data": rounds_through_data,
+    "given as data": sets_data,
+    "kept in a list": lambda s, j, i, *_: (s.extra.append(i), j)[1],
+    "identity": lambda s, j, i, w, *_: j * (2 if w is s.w else 3),
+    "exact type": lambda s, j, *_: j * (2 if type(j) is torch.Tensor else 3),
+    "caught": catches,
+    "branch on a value": lambda s, j, *_: j if j.sum() > 0 else -j,
+    "first rows": lambda s, j, *_: j * j[:50].size(0),
+    "statistics updated": lambda s, j, *_: functional.batch_norm(
+        j, s.w.detach()[0, :, 0], s.w.detach()[1, :, 0], training=True
+    ),
+    "strides": lambda s, j, *_: j * j.stride(0) * j.is_contiguous(),
+    "custom Function": lambda s, j, i, w, *_: Cube.apply(j * w),
+    "TorchScript": lambda s, j, *_: torch.jit.script(scripted)(j),
+    "compiled": lambda s, j, *_: torch.compile(scripted, backend="eager", fullgraph=True)(j),
+    "vmap": lambda s, j, *_: torch.vmap(torch.sin)(j),
+    "gradient hook": lambda s, j, *_: (j.register_hook(lambda grad: 2 * grad), j)[1],
+    "gradient of the rows": torch.enable_grad()(
+        lambda s, j, i, *_: torch.autograd.grad((i * j).sin().sum(), j, create_graph=True)[0]
+    ),
+    "copied": lambda s, j, i, *_: pickle.loads(pickle.dumps(copy.deepcopy(j.detach()))) * i,
+    "printed": lambda s, j, *_: j * len(f"{j}"),
+}
+
+
+@pytest.mark.parametrize("name", FUSING)
+def test_message_fuses(name, device):
+    layer = Layer(FUSING[name], device, edges=40 if "present" in name else 200)
+    assert_unchanged(layer)
+    assert calls("fused", "Layer") and not calls("declined", "Layer")
+    with bt.enable():
+        layer.leaves[2] = layer.leaves[2][:, :1, :1].detach().requires_grad_()
+        rows = layer.original_edges.shape[1] * H * F
+        assert "heads" in name or largest_tensor(lambda: layer.run().sum().backward()) < rows * 8
+
+
+@pytest.mark.parametrize("name", PARTLY_FUSING)
+def test_message_fuses_in_part(name, device):
+    layer = Layer(PARTLY_FUSING[name], device)
+
+    def program():
+        fresh = copy.deepcopy(layer)
+        return fresh(), list(fresh.buffers()), torch.rand(3, device=device)
+
+    assert_unchanged(program)
+    assert calls("fused", "Layer") and not calls("declined", "Layer")
+
+
+@pytest.mark.parametrize("name", DECLINED)
+def test_message_is_declined(name, device):
+    assert_unchanged(Layer(DECLINED[name], device))
+    assert calls("declined", "Layer") == 1
+
+
+def test_a_side_effect_happens_once_for_each_call(device):
+    layer, before = Layer(counts_globally, device), CALLS
+    with bt.enable():
+        layer(), layer()
+    assert before + 2 == CALLS and calls("declined", "a store to a global") == 2
+
+
+@pytest.mark.parametrize("aggr", ["mean", "max", "min", "std", "softmax", ["mean", "max", "var"]])
+@pytest.mark.parametrize("name", ["rows", "weighted", "product of both ends"])
+def test_aggregation(aggr, name, device):
+    layer = Layer(lambda *args: FUSING[name](*args).flatten(1), device, aggr)
+    layer.leaves[0].data.round_()  # Ties, also with the zeros that PyTorch starts from.
+    assert_unchanged(layer)
+    assert calls("fused", "Layer") and not calls("declined", "Layer")
+
+
+@pytest.mark.parametrize("spelling", ["index_add_", "scatter_add", "scatter"])
+def test_own_aggregate_is_fused(spelling, device):
+    class Own(Layer):
+        def aggregate(self, inputs, index, dim_size):
+            if spelling == "scatter":
+                return 2 * super().aggregate(inputs, index, dim_size=dim_size)
+            start = inputs.new_ones(dim_size, *inputs.shape[1:])
+            if spelling == "index_add_":
+                return start.index_add_(0, index, inputs)
+            return start.scatter_add(0, index.view(-1, 1, 1).expand_as(inputs), inputs)
+
+        def update(self, inputs, x):
+            self.extra.append(x)
+            return inputs + x
+
+    assert_unchanged(Own(FUSING["weighted"], device))
+    assert calls("fused", "aggregate") == 1
+
+
+def test_messages_into_both_ends(device):
+    class BothWays(Layer):
+        def aggregate(self, inputs, edge_index, size_i, size_j):
+            sources, targets = edge_index
+            return scatter(inputs, targets, 0, size_i) - scatter(inputs, sources, 0, size_j, "mean")
+
+    assert_unchanged(BothWays(FUSING["weighted"], device))
+    assert calls("fused") == 2
+
+
+@pytest.mark.parametrize("edited", ["x", "w", "full", "att", "output", "kept"])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda s, j, i, w, full, _: (stores(s, w * 1) + j + full + s.att).sin(),
+        lambda s, j, i, w, full, _: j * stores(s, w + 1).exp(),
+        lambda s, j, i, w, full, index: attend(j, stores(s, (i * j).sum(-1)), index),
+        lambda s, j, i, w, full, index: j * (2 * stores(s, softmax(w, index))),
+    ],
+)
+def test_what_pytorch_does_not_save_may_be_overwritten(formula, edited, device):
+    layer = Layer(formula, device)
+
+    def program():
+        fresh = copy.deepcopy(layer)
+        output = fresh.run()
+        with torch.no_grad():
+            (output if edited == "output" else getattr(fresh, edited)).mul_(3)
+        return fresh.gradients(output)
+
+    assert_unchanged(program)
+    assert calls("fused", "Layer")
+
+
+def test_stored_rows_have_their_whole_gradient(device):
+    layer = Layer(lambda s, j, i, w, *_: stores(s, j) * w + j.sin(), device)
+    assert_unchanged(lambda: with_gradients(layer.run(), [layer.kept]))
+    assert calls("fused", "Layer")
+
+
+def test_a_nan_in_an_unread_row_does_not_reach_a_linear(device):
+    layer = Layer(FUSING["Linear"], device)
+    layer.original_edges.clamp_(min=1)
+    layer.leaves[0].data[0] = torch.nan
+    _, gradients = assert_unchanged(layer)
+    assert calls("fused") and all(x is None or x.isfinite().all() for x in gradients)
+
+
+@pytest.mark.parametrize(
+    "second", [300.0, torch.full((E, 1, 1), 300.0).half()], ids=["number", "tensor"]
+)
+def test_float16_factors_are_not_multiplied_together(second, device):
+    second = second.to(device) if isinstance(second, torch.Tensor) else second
+    layer = Layer(lambda s, j, i, w, *_: j * (w * 0 + 300) * second, device, dtype=torch.float16)
+    layer.leaves[0].data /= 1000
+    with bt.enable():
+        assert layer.run().isfinite().all() and calls("fused")
+
+
+CHANGES = {
+    "a float": lambda s: setattr(s.settings, "slope", 0.7),
+    "a list": lambda s: s.factors["half"].insert(0, 3.0),
+    "the function": lambda s: setattr(s, "formula", FUSING["rows"]),
+    "a method": lambda s: setattr(s, "message", lambda x_j, **_: x_j.cos()),
+    "a submodule": lambda s: s.mlp.__setitem__(1, nn.Tanh()),
+    "a submodule's forward": lambda s: setattr(s.mlp[1], "forward", torch.sin),
+    "a submodule's hook": lambda s: s.mlp[0].register_forward_hook(lambda *args: -args[2]),
+    "a layer's hook": lambda s: s.register_message_forward_hook(lambda *args: -args[2]),
+    "the aggregation": lambda s: setattr(s, "aggr_module", type(s)(None, "cpu", "max").aggr_module),
+    "evaluation": lambda s: s.eval(),
+    "the flow": lambda s: setattr(s, "flow", "target_to_source"),
+    "a frozen weight": lambda s: s.leaves.__setitem__(0, s.leaves[0] * 0 + 1),
+    "the sizes": lambda s: s.resize(23, 17),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_plan_follows_the_program(change, device):
+    def formula(s, j, i, w, full, index):
+        rows = s.mlp(torch.cat([i, j, full], -1)) * s.factors["half"][0]
+        return functional.dropout(
+            functional.leaky_relu(rows + j, s.settings.slope), 0.5, s.training
+        )
+
+    layer = Layer(formula, device)
+
+    def program():
+        fresh = copy.deepcopy(layer)
+        first = fresh()
+        CHANGES[change](fresh)
+        return first, fresh()
+
+    assert_unchanged(program)
+    assert calls("fused", "Layer")
+
+
+def test_int32_ids(device):
+    layer = Layer(FUSING["dot attention"], device)
+    expected = layer()
+    layer.original_edges = layer.original_edges.int()
+    with bt.enable():
+        assert_alike(layer(), expected)
+    assert calls("fused", "aggregate") == 1
+
+
+def test_new_sizes_floats_and_lambdas_need_no_new_trace(device, monkeypatch):
+    from baracuda_torch._messages import cache
+
+    class Annealed(Layer):
+        pass
+
+    traces, traced = [], cache._traced
+    monkeypatch.setattr(cache, "_traced", lambda *args: traces.append(1) or traced(*args))
+    layer = Annealed(None, device)
+
+    def program():
+        results = []
+        for step in range(20):
+            layer.formula = lambda s, j, i, *_, heat=1 / (step + 1): (j * i / heat).tanh() / len(j)
+            layer.resize(30 + step, 100 + step)
+            results.append(layer())
+        return results
+
+    assert_unchanged(program)
+    assert calls("fused", "Annealed") == 20 and len(traces) <= 5
+
+
+def test_a_plan_keeps_no_layer_or_tensor_alive(device):
+    layer = Layer(PARTLY_FUSING["MLP"], device)
+    with bt.enable():
+        layer()
+    references = [weakref.ref(x) for x in (layer, layer.x, layer.edges, layer.mlp[0].weight)]
+    del layer
+    gc.collect()
+    assert calls("fused") and [reference() for reference in references] == [None] * 4
+
+
+@pytest.mark.parametrize("mode", ["no_grad", "inference_mode", "device", "save_on_cpu"])
+def test_modes_that_stay_fused(mode, device):
+    layer = Layer(lambda s, j, i, w, *_: j * w + torch.ones(F, device=j.device), device)
+
+    def program():
+        owner = torch.autograd.graph if mode == "save_on_cpu" else torch
+        with getattr(owner, mode)(*[device] * (mode == "device")):
+            output = layer.run()
+        return output.is_inference(), layer.gradients(output)
+
+    assert_unchanged(program)
+    assert calls("fused", "Layer") == 1
+
+
+def test_a_torch_function_mode_sees_every_call(device):
+    class Names(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            seen.append(func.__name__)
+            return func(*args, **kwargs or {})
+
+    layer, seen = Layer(FUSING["clamped"], device), []
+    with bt.enable(), Names():
+        layer.run()
+    assert {"index_select", "clamp", "scatter_add_"} <= set(seen)
+
+
+def test_an_error_in_the_message_is_pytorchs(device):
+    layer = Layer(lambda s, j, i, w, *_: j * w[:, 0, 0], device)
+    assert isinstance(assert_unchanged(layer, may_raise=True), RuntimeError)
