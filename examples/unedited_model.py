@@ -64,6 +64,9 @@ def main() -> None:
         (first, _), (second, figures) = (train(noisy, clean, edges, options.steps) for _ in "12")
         print(f"{label}: {figures}; two runs {'agree' if first.equal(second) else 'differ'}")
 
+    if bt.is_enabled():  # Under `python -m baracuda_torch run`, which prints the report itself.
+        train_twice("with the switch")
+        return
     train_twice("PyTorch")
     bt.enable(deterministic=True)
     train_twice("enable(deterministic=True)")
