@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from .._errors import invalid
+from . import reinplacing
 from .native import TRANSFORM_KEYS, Call, library, public_name
 from .torch_private import (
     BELOW_VERSIONING,
@@ -30,6 +31,8 @@ def register(op: Any, out_of_place: Call) -> Call:
     @hidden_from_dynamo
     def bump_version(keys: Any, *args: Any) -> None:
         check_not_inference(op, args[0])
+        if reinplacing.write_view_at_an_offset(op, by_copy, *args):
+            return
         with SkipVersioning():
             op.redispatch(keys & BELOW_VERSIONING, *args)
         increment_versions(args[:1])
@@ -38,6 +41,7 @@ def register(op: Any, out_of_place: Call) -> Call:
     def by_copy(*args: Any) -> None:
         args[0].copy_(out_of_place(*args))
 
+    reinplacing.rebased_ops.add(op)
     library.impl(op, bump_version, "ADInplaceOrView", with_keyset=True)
     # PyTorch's handling of negated views, as of `z.conj().imag`, also needs a returned tensor.
     for key in (*TRANSFORM_KEYS, "Negative"):

@@ -95,6 +95,53 @@ def test_in_place_on_graph_inputs(way, backend, device):
     assert_close(outputs_and_gradients(partial(program, write_compiled), *inputs), expected)
 
 
+@pytest.mark.inductor
+@pytest.mark.every_pytorch
+def test_a_write_to_a_clone_stays_apart_from_the_original(device):
+    """Inductor drops every clone, and later puts back those that it thinks are needed."""
+
+    def program(api, ids, x, *tables):
+        added, filled, twice, passed_on, own = (table.clone() for table in tables[:5])
+        part = tables[5][1:].clone()
+        for table in (added, twice, twice, passed_on, part, tables[6], tables[7]):
+            api.index_add_(table, 0, ids, x)
+        api.fill_(filled[0], 4)
+        api.index_add_(own, 0, ids[:5], tables[4])
+        results = added, filled.T, twice, own, part, tables[6].clone(), tables[7].clone()
+        for table in tables[:7]:
+            table.zero_()
+        tables[8].copy_(passed_on)
+        return results
+
+    def outcome(program, api):
+        x, table, ids = inputs
+        tables = [(table.repeat(2, 1) * factor)[5:] for factor in range(1, 10)]
+        results = program(api, ids, x, *tables)
+        tables[7].neg_()
+        return results, tables
+
+    inputs = make_inputs(device)
+    assert_close(outcome(compiled(program, "inductor"), bt), outcome(program, Dense))
+
+
+@pytest.mark.inductor
+@pytest.mark.every_pytorch
+def test_a_write_to_a_view_of_a_tensor_at_an_offset(device):
+    def program(api, *tables):
+        copies = tables[0].clone(), tables[1][1:].clone(), (tables[2] * 2)[1:].clone()
+        for table in (*copies, *tables[3:]):
+            api.fill_(table[1:3, ::2], 1)
+        results = *copies, tables[3].clone()
+        tables[3].zero_()
+        return results
+
+    def outcome(program, api):
+        storages = [torch.arange(40.0, device=device).view(10, 4) for _ in range(6)]
+        return program(api, *(x[4:] for x in storages[:5]), storages[5][4:, 1:]), storages
+
+    assert_close(outcome(compiled(program, "inductor"), bt), outcome(program, Dense))
+
+
 def with_numpy_scalars(f):
     def convert(value):
         kind = {bool: np.bool_, int: np.int64, float: np.float64}.get(type(value))
