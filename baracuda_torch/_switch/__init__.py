@@ -15,11 +15,11 @@ from functools import partial
 
 from .._core.after_import import after_import
 from .._core.native import ops
-from . import report, settings
+from . import compiled_operators, report, settings  # noqa: F401
 from .report import RoutingReport
 
 # Each hook, with the module that it acts on and so waits for.
-_HOOKS = {"aten": "torch", "pyg": "torch_geometric", "inductor": "torch._dynamo"}
+_HOOKS = {"aten": "torch", "pyg": "torch_geometric", "inductor": "torch._inductor.compile_fx"}
 
 _followers: dict[str, Callable[[], None]] = {}
 _awaited: list[Callable[[], None]] = []  # Each cancels the wait for one hook's module.

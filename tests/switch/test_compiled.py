@@ -2,68 +2,21 @@
 
 import pytest
 import torch
-from switch.both_ways import assert_alike, calls, with_gradients
-from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.aot_autograd import make_boxed_func
-from torch._functorch.partitioners import min_cut_rematerialization_partition
-from torch._inductor import config
-from torch._inductor.decomposition import select_decomp_table
-from torch.nn.functional import embedding
+from switch.both_ways import calls, with_gradients
+from switch.compiling import E, F, N, PassOnly, check, inputs, spread, summed
+from torch.nn.functional import embedding, leaky_relu
+from torch.profiler import ProfilerActivity, profile
 from torch_geometric import nn
 
 import baracuda_torch as bt
+from baracuda_torch._switch.inductor.matching import is_float_sum
 
 pytestmark = [pytest.mark.usefixtures("any_size"), pytest.mark.filterwarnings("ignore")]
-
-N, E, F = 11, 70, 6
 
 
 @pytest.fixture(autouse=True)
 def _fresh_dynamo():
     torch.compiler.reset()
-
-
-class PassOnly:
-    """A backend with Inductor's decompositions, joint pass and partitioner, that runs eagerly."""
-
-    def __init__(self):
-        self.nodes, self.saved = [], []
-
-    def _apply_pass(self, module):
-        if config.joint_custom_pre_pass:
-            config.joint_custom_pre_pass(module.graph)
-        module.recompile()
-        self.nodes += module.graph.nodes
-        return module
-
-    def _partition(self, joint, inputs, **options):
-        halves = min_cut_rematerialization_partition(self._apply_pass(joint), inputs, **options)
-        self.saved += [x.meta["val"] for x in halves[1].graph.find_nodes(op="placeholder")]
-        return halves
-
-    def __call__(self, module, inputs):
-        return aot_autograd(
-            fw_compiler=lambda module, _: make_boxed_func(module),
-            inference_compiler=lambda module, _: make_boxed_func(self._apply_pass(module)),
-            partition_fn=self._partition,
-            decompositions=select_decomp_table(),
-        )(module, inputs)
-
-    def count(self, name):
-        return sum(name in str(node.target) for node in self.nodes if node.op == "call_function")
-
-
-def inputs(device, nodes=N, edges=E):
-    x = torch.randn(nodes, F, dtype=torch.float64, device=device, requires_grad=True)
-    return x, torch.randint(nodes, (2, edges), device=device)
-
-
-def check(function, compiled, x, *rest, deterministic=False):
-    leaves = [x, *(function.parameters() if isinstance(function, torch.nn.Module) else ())]
-    expected = with_gradients(function(x, *rest), leaves)
-    with bt.enable(deterministic=deterministic):
-        actual = with_gradients(compiled(x, *rest), leaves)
-    torch.testing.assert_close(actual, expected)
 
 
 @pytest.mark.parametrize("name", ["GCN", "GraphSAGE", "GAT", "GATv2"])
@@ -88,10 +41,8 @@ def test_new_sizes_need_no_new_compilation(device):
     with torch.compiler.set_stance("fail_on_recompile"):
         check(layer, compiled, *inputs(device, 17, 93))
     assert calls("fused", "edge_dot") == 2
-
-
-def spread(ids, like):
-    return ids[:, None].expand(-1, like.shape[1])
+    weights = [x.args[1] for x in backend.nodes if "switch.aggregate" in str(x.target)]
+    assert [x.meta["val"].dim() for x in weights] == [2] * 4  # None is spread over the features.
 
 
 PROGRAMS = {
@@ -119,27 +70,22 @@ def test_program_is_unchanged_and_leaves_no_sum_to_atomics(name, device):
     (least_fused, program), backend = PROGRAMS[name], PassOnly()
     check(program, torch.compile(program, backend=backend), *inputs(device), deterministic=True)
     assert calls("fused") >= least_fused
-    from baracuda_torch._switch.inductor.matching import is_float_sum
-
     assert not any(map(is_float_sum, backend.nodes))
 
 
-def test_autocast_is_looked_through(device):
-    layer, backend = nn.GCNConv(F, F, add_self_loops=False).to(device), PassOnly()
-    x, edges = inputs(device)
+@pytest.mark.parametrize(("name", "fused"), [("GCNConv", 2), ("GATv2Conv", 6)])
+def test_autocast_is_looked_through(name, fused, device):
+    layer, backend = getattr(nn, name)(F, F, add_self_loops=False).to(device), PassOnly()
+    x, edges = (x.to(device) for x in inputs("cpu"))
     x = x.float()
     exact = with_gradients(layer(x, edges), [x])
     with bt.enable():
         with torch.autocast(device, torch.bfloat16):
             output = torch.compile(layer, backend=backend)(x, edges)
         rounded = with_gradients(output, [x])
-    assert (calls("fused", "aggregate"), backend.count("_valid_edges")) == (2, 1)
+    assert (calls("fused"), backend.count("_valid_edges")) == (fused, 1)
     for (ours,), (theirs,) in zip(rounded, exact):
         assert (ours - theirs).norm() < 4 * torch.finfo(torch.bfloat16).eps * theirs.norm()
-
-
-def summed(x, edges):
-    return torch.zeros_like(x).scatter_add(0, spread(edges[1], x), x[edges[0]])
 
 
 @pytest.mark.parametrize(("end", "bad"), [(0, N), (1, N), (1, -1)])
@@ -168,27 +114,85 @@ def test_orderings_compile_and_export(device):
     assert "aten.sort" in str(program.graph) and "baracuda" not in str(program.graph)
 
 
-def test_compiled_code_follows_the_switch(device):
+ROUNDED = {
+    "rows": lambda x, e: x.index_add(0, e[1], x[e[0]].half().double()),
+    "product": lambda x, e: x.index_add(0, e[1], (x[e[0]] * 3).bfloat16().double() * 2),
+    "whole numbers": lambda x, e: x.index_add(0, e[1], x[e[0]].long().double()),
+    "end of a dot": lambda x, e: (x[e[0]].float().double() * x[e[1]]).sum(-1),
+    "terms of a dot": lambda x, e: (x[e[0]] * x[e[1]]).half().double().sum(-1),
+    "score": lambda x, e: (leaky_relu((x[e[0]] + x[e[1]]).half().double()) * x[0]).sum(-1),
+}
+
+
+@pytest.mark.parametrize("name", ROUNDED)
+def test_a_cast_that_rounds_is_kept(name, device):
+    def beside_a_plain_sum(x, edges):
+        return ROUNDED[name](x, edges), summed(x, edges)
+
     x, edges = inputs(device)
-    backend = PassOnly()
-    compiled = torch.compile(summed, backend=backend)
-    expected = compiled(x.detach(), edges)
-    for _ in range(2):
-        with bt.enable():
-            assert_alike(compiled(x.detach(), edges), expected)
-        assert calls("fused") == 1
-    assert backend.count("switch.aggregate") == 1  # The second round reused the first's code.
-    assert config.joint_custom_pre_pass is None
-    before = backend.count("scatter_add")
-    compiled(x.detach(), edges)
-    assert backend.count("scatter_add") == before + 1
+    with bt.enable():
+        actual = torch.compile(beside_a_plain_sum, backend=PassOnly())(x.detach(), edges)
+    torch.testing.assert_close(actual, beside_a_plain_sum(x.detach(), edges), rtol=0, atol=1e-12)
+    assert calls("fused") == 1
+
+
+@pytest.mark.parametrize(("deterministic", "fused"), [(False, 1), (True, 2)])
+def test_a_factor_for_each_feature_is_not_stored_for_our_sake(deterministic, fused, device):
+    def program(x, edges, factor):
+        return [x.index_add(0, edges[1], x[edges[0]] * w) for w in (factor, factor.sigmoid())]
+
+    x, edges = inputs(device)
+    compiled, factor = torch.compile(program, backend=PassOnly()), x.new_empty(E, F).normal_()
+    with bt.enable(deterministic=deterministic):
+        actual = compiled(x.detach(), edges, factor)
+    torch.testing.assert_close(actual, program(x.detach(), edges, factor))
+    assert calls("fused") == fused
+
+
+def largest_allocation(call):
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as recorded:
+        call()
+    return max(abs(x.nbytes()) for x in recorded.profiler.kineto_results.events())
 
 
 @pytest.mark.inductor
 @pytest.mark.every_pytorch
-def test_inductor_with_a_pass_of_the_users(device):
-    layer, seen = nn.GATConv(F, 3, 2, add_self_loops=False).to(device, torch.float64), []
-    with config.patch(joint_custom_pre_pass=lambda graph: seen.append(graph)):
-        check(layer, torch.compile(layer, fullgraph=True), *inputs(device), deterministic=True)
-    assert len(seen) == 1
-    assert calls("fused", "aggregate") >= 2 and calls("fused", "edge_dot") == 1
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_a_table_is_added_to_in_place(deterministic, device):
+    def update(banks, ids, rows):
+        banks[0].index_add_(0, ids, rows)
+        banks[0].index_add_(0, ids, rows)
+        banks[1].index_put_((ids - 5,), rows, accumulate=True)
+        bt.index_add_(banks[4], 0, ids, rows)
+        if deterministic:  # Otherwise these are Inductor's.
+            banks[2].index_add_(0, ids, rows, alpha=2)
+            banks[3].index_put_((ids, ids % F), rows[:, 0], accumulate=True)
+        return banks[0].T, banks[4][3]
+
+    banks = [torch.ones(2**18, F, device=device, dtype=torch.float64) for _ in range(5)]
+    banks[1] = banks[1][2:]
+    expected = [bank.clone() for bank in banks]
+    ids = torch.randint(N, (E,), device=device)
+    rows, compiled = banks[0].new_empty(E, F).normal_(), torch.compile(update)
+    with bt.enable(deterministic=deterministic):
+        compiled(banks, ids, rows)
+        assert largest_allocation(lambda: compiled(banks, ids, rows)) < banks[0].nbytes / 2
+    assert calls("routed") >= 6
+    for _ in range(2):
+        update(expected, ids, rows)
+    torch.testing.assert_close(banks, expected)
+
+
+@pytest.mark.inductor
+def test_a_table_that_is_read_again_keeps_its_values(device):
+    def program(x, ids, rows):
+        earlier, part = x.clone().index_add_(0, ids, rows), x[2:].index_add(0, ids, rows)
+        x.zero_()
+        return earlier, part
+
+    x, rows = (torch.randn(count, F, device=device) for count in (N + 2, E))
+    ids = torch.randint(N, (E,), device=device)
+    with bt.enable(deterministic=True):
+        actual = torch.compile(program)(x.clone(), ids, rows)
+    assert calls("routed") == 2
+    torch.testing.assert_close(actual, program(x, ids, rows))

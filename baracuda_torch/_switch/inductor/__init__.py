@@ -1,73 +1,93 @@
-"""The hook on ``torch.compile``: it gives Inductor our pass, and Dynamo a guard on the switch."""
+"""The hook on ``torch.compile``: it gives Inductor our pass, and Dynamo a guard on the switch.
 
-import importlib
-from collections.abc import Sequence
-from contextlib import ExitStack
+It is one wrapper, around the step of Inductor at which the user's options are in force. It stays
+once the switch has been on, so turning that on and off changes nothing under a running thread.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, partial, wraps
 from typing import Any
 
 import torch
+from torch._dynamo import convert_frame, eval_frame, guards, source
+from torch._guards import CompileContext, TracingContext
+from torch._inductor import compile_fx, config
+from torch._inductor.virtualized import V
 
-from .. import report, settings
+from .. import settings
+from .fusion import FusionPass
 
 NEEDS = (
-    "torch._dynamo:reset_code_caches",
-    "torch._dynamo.convert_frame:output_codes.seen",
-    "torch._dynamo.output_graph:OutputGraph.init_ambient_guards",
+    "torch._dynamo.convert_frame:input_codes.seen",
+    "torch._dynamo.eval_frame:_debug_get_cache_entry_list",
+    "torch._dynamo.guards:DeletedGuardManagerWrapper",
     "torch._dynamo.source:GlobalStateSource",
+    "torch._inductor.compile_fx:_compile_fx_main",
     "torch:_C._dynamo.guards.RootGuardManager.add_lambda_guard",
 )
 
-# The newest compiled code when the switch last went off. Any that is newer has no guard.
-_last_guarded: Sequence[object] = []
+_retired_guards: list[object] = []  # Another thread may be in the middle of checking one.
 
 
-_undo = ExitStack()
-
-
+@cache
 def follow() -> None:
-    _undo.close()
-    if settings.enabled:
-        install(_undo)
+    stock = compile_fx._compile_fx_main
+
+    @wraps(stock)
+    def compile_graph(*args: Any, **kwargs: Any) -> Any:
+        with our_pass():
+            return stock(*args, **kwargs)
+
+    compile_fx._compile_fx_main = compile_graph
+    if convert_frame.input_codes.seen:
+        _retire_unguarded_code()
 
 
-def install(undo: ExitStack) -> None:
-    from torch._dynamo import convert_frame, output_graph, source
-
-    compiled_code = convert_frame.output_codes
-    if compiled_code.seen and [id(x) for x in _last_guarded] != [id(compiled_code.seen[-1])]:
-        torch._dynamo.reset_code_caches()
-    stock = output_graph.OutputGraph.init_ambient_guards
-
-    fusion: Any = None
-
-    # Runs as each compilation begins, on its thread: Inductor's settings are thread-local. Any
-    # earlier, Inductor itself may be in the middle of being imported.
-    def begin(output: Any) -> None:
-        nonlocal fusion
-        stock(output)
-        if not output.export:
-            output.guards.add(source.GlobalStateSource().make_guard(_guard_on_switch))
-            with report.noting_missing_names("compiled"):
-                module = importlib.import_module(".fusion", __package__)
-                module.add_pass()
-                fusion = module
-
-    def restore() -> None:
-        global _last_guarded
-        _last_guarded = compiled_code.seen[-1:]
-        output_graph.OutputGraph.init_ambient_guards = stock  # type: ignore[method-assign]
-        if fusion:
-            fusion.remove_pass()
-
-    output_graph.OutputGraph.init_ambient_guards = begin  # type: ignore[method-assign, assignment]
-    undo.callback(restore)
+@contextmanager
+def our_pass() -> Iterator[None]:
+    """Around the compilation of one graph. The switch counts as it stands at the start."""
+    state = enabled, deterministic = _state()
+    context = TracingContext.try_get()
+    # A function compiled ahead of time has no guards here, and could not compile again if one
+    # failed. It is saved, so it uses our operators only if it has to repeat its sums.
+    dynamo_guards = context.guards_context.dynamo_guards if context else None
+    if dynamo_guards:
+        dynamo_guards.add(source.GlobalStateSource().make_guard(partial(_guard_on_switch, state)))
+    # A package of AOTInductor has to run without Python.
+    if not (enabled and (dynamo_guards or deterministic)) or V.aot_compilation:
+        yield
+        return
+    repeats = deterministic or torch.are_deterministic_algorithms_enabled()
+    fusion = FusionPass(config.joint_custom_pre_pass, repeats, may_guard=bool(dynamo_guards))
+    with config.patch(joint_custom_pre_pass=fusion):
+        yield
 
 
 def _state() -> tuple[bool, bool]:
     return settings.enabled, settings.deterministic
 
 
-def _guard_on_switch(builder: Any, guard: Any) -> None:
-    state = _state()
-    reason = [f"baracuda_torch's (enabled, deterministic) == {state}"]
-    builder.guard_manager.root.add_lambda_guard(lambda _: _state() == state, reason, None)
+def _guard_on_switch(state: tuple[bool, bool], builder: Any, guard: Any) -> None:
+    # Dynamo insists that a new guard holds, but the switch may have moved during the compilation.
+    compilation = CompileContext.try_get() or object()
+    builder.guard_manager.root.add_lambda_guard(
+        lambda _: _state() == state or CompileContext.try_get() is compilation,
+        [f"baracuda_torch's (enabled, deterministic) == {state}"],
+        None,
+    )
+
+
+def _retire_unguarded_code() -> None:
+    """Have what was compiled so far compile again, as it would if a guarded object had died.
+
+    Resetting Dynamo would free code that another thread is looking up, and forget dynamic sizes.
+    """
+    with convert_frame.compile_lock:
+        codes = filter(None, [reference() for reference in convert_frame.input_codes.seen])
+        for entry in [x for code in codes for x in eval_frame._debug_get_cache_entry_list(code)]:
+            manager = entry.guard_manager
+            if manager.extra_state is not None:
+                _retired_guards.append(manager)
+                retired = guards.DeletedGuardManagerWrapper("baracuda_torch's switch went on")
+                manager.extra_state.invalidate(entry, retired)

@@ -5,221 +5,188 @@ its operators need no autograd.
 """
 
 import hashlib
-from functools import partial
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cache, partial
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import torch
-from torch._inductor import config
 from torch._inductor.custom_graph_pass import CustomGraphPass
-from torch._inductor.virtualized import V
 from torch.fx import Graph, Node
 
-from ..._core.native import ops
-from ..._core.torch_private import hidden_from_dynamo
-from .. import report, settings, thresholds
-from ..semantics import WRAP, weight_dims
+from ..._messages import forms
+from ..._messages.expression import GATHER, Expression
+from .. import report, thresholds
+from ..semantics import STRICT
 from . import matching
-from .matching import Gate, Message, Rows, aten, identity, shape, value
-from .rewriter import Rewriter, guess
+from .reader import Reader, Rows, rows_of, shape, value
+from .rewriter import Rewriter
+from .sizes import Sizes
 
-_library = torch.library.Library("baracuda_switch", "DEF")
-
-
-def _twin(op: Any, fused_as: str | None = None) -> Any:
-    """An operator that Inductor cannot see into, and that calls ``op`` when the program runs.
-
-    For one of PyTorch's that leads to the eager routes. One of ours is counted in the report.
-    """
-    qualified, _, signature = str(op._schema).partition("(")
-    name = qualified.partition("::")[2].strip("_").replace(".", "_")
-
-    @hidden_from_dynamo
-    def run(*args: Any, **kwargs: Any) -> Any:
-        if fused_as and settings.enabled:
-            report.count("compiled graph", "fused", fused_as)
-        return op(*args, **kwargs)
-
-    _library.define(f"{name}({signature}")
-    _library.impl(name, run, "CompositeExplicitAutograd")
-    torch.library.register_fake(
-        f"baracuda_switch::{name}", lambda *a, **k: op(*a, **k), lib=_library
-    )
-    return getattr(torch.ops.baracuda_switch, name).default
-
-
-_AGGREGATE = _twin(ops._aggregate.default, "aggregate")
-_EDGE_DOT = _twin(ops._edge_dot.default, "edge_dot")
-_GATV2_SCORE = _twin(ops._gatv2_score.default, "gatv2_score")
-_GATED_SUM = _twin(ops._gated_sum.default, "gatv2_score's backward")
-_EAGER: dict[Any, Any] = {
-    op: _twin(op)
-    for op in (
-        aten.index_add.default,
-        aten.index_put.default,
-        aten._unsafe_index_put.default,
-        aten._unsafe_masked_index_put_accumulate.default,
-        aten.scatter_add.default,
-        aten.scatter_reduce.two,
-        aten.scatter.reduce,
-    )
-}
-
-
-def add_pass() -> None:
-    if not isinstance(config.joint_custom_pre_pass, FusionPass):
-        config.joint_custom_pre_pass = FusionPass(config.joint_custom_pre_pass)
-
-
-def remove_pass() -> None:
-    if isinstance(config.joint_custom_pre_pass, FusionPass):
-        config.joint_custom_pre_pass = config.joint_custom_pre_pass.earlier
+# Grouping a list of edges by one end takes about as many launches as this many fused calls.
+_CALLS_PER_GROUPING = 3
 
 
 class FusionPass(CustomGraphPass):
-    """Runs after the pass or passes that were there before."""
+    """Runs after the user's own pass or passes."""
 
-    def __init__(self, earlier: Any) -> None:
-        self.earlier = earlier
-
-    def _earlier_passes(self) -> list[Any]:
-        listed = isinstance(self.earlier, (list, tuple))
-        return list(filter(None, self.earlier if listed else [self.earlier]))
+    def __init__(self, earlier: Any, must_repeat: bool, may_guard: bool) -> None:
+        listed = earlier if isinstance(earlier, (list, tuple)) else [earlier]
+        self._earlier = list(filter(None, listed))
+        self._options = must_repeat, may_guard
 
     def __call__(self, graph: Graph) -> None:
-        for earlier in self._earlier_passes():
+        for earlier in self._earlier:
             earlier(graph)
-        # A package compiled ahead of time has to run without Python.
-        if settings.enabled and not V.aot_compilation:
-            _Fuser(graph).run()
+        if any(matching.is_float_sum(node) or matching.summed_dims(node) for node in graph.nodes):
+            _Fuser(graph, *self._options).run()
 
     def uuid(self) -> Any:
         """Keys Inductor's disk cache. An earlier pass that has no key turns that off."""
-        keys = [
-            x.uuid() if isinstance(x, CustomGraphPass) else None for x in self._earlier_passes()
-        ]
-        if not all(keys):
-            return None
-        state = keys, settings.enabled, settings.deterministic, thresholds.THRESHOLDS
-        digest = hashlib.sha256(repr(state).encode())
-        for path in sorted(Path(__file__).parents[2].rglob("*.py")):
-            digest.update(path.read_bytes())
-        return digest.digest()
+        keys = [x.uuid() if isinstance(x, CustomGraphPass) else None for x in self._earlier]
+        state = keys, self._options, thresholds.THRESHOLDS["compiled"], _package_digest()
+        return repr(state) if all(keys) else None
 
 
-def _too_small(kind: str, rows: Node) -> str | None:
-    count, *row = map(guess, value(rows).shape)
-    return thresholds.too_small(kind, value(rows).device.type, count * prod(row), prod(row))
+@cache
+def _package_digest() -> str:
+    paths = sorted(Path(__file__).parents[2].rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
-class _Fuser(Rewriter):
-    def _replacement(self, node: Node) -> Node | None:
-        return self._sum(node) if matching.is_float_sum(node) else self._reduction(node)
+class _Call(NamedTuple):
+    """A call of ours that could take the place of a node."""
 
-    def _sum(self, node: Node) -> Node | None:
-        found = matching.added_rows(node)
-        must_repeat = settings.sums_must_repeat()
-        if found is None:
-            if must_repeat:
-                return self._emit(_EAGER[node.target], *node.args, **node.kwargs)
-            return self._decline("not whole rows by one list of ids")
-        target, src = found
+    emit: Callable[[], Node]
+    edges: object  # Calls that have this in common share their groupings.
+    grouped_by: tuple[Rows, ...]
+
+
+def _along(emit: Callable[[], Node], source: Rows, target: Rows, both_ways: bool = False) -> _Call:
+    grouped_by = (source, target) if both_ways else (target,)
+    return _Call(emit, frozenset((source.end, target.end)), grouped_by)
+
+
+class _Fuser:
+    def __init__(self, graph: Graph, must_repeat: bool, may_guard: bool) -> None:
+        self._graph, self._must_repeat = graph, must_repeat
+        self._reader = reader = Reader(graph)
+        self._sizes = Sizes(graph, may_guard)
+        sums = filter(matching.is_float_sum, graph.nodes)
+        self._sums = {node: matching.added_rows(node, reader) for node in sums}
+        self._targets = [found[0] for found in self._sums.values() if found]
+        gathers = (reader[x] for x in graph.nodes if x in reader and reader[x].step == GATHER)
+        strict = {x.end for x in (*self._targets, *map(rows_of, gathers)) if x.rule == STRICT}
+        self._rewriter = Rewriter(graph, self._sizes, strict)
+
+    def run(self) -> None:
+        by_edges: dict[object, dict[Node, _Call]] = defaultdict(dict)
+        reasons: dict[Node, str] = {}
+        for node in self._graph.nodes:
+            call = self._sum(node) if node in self._sums else self._reduction(node)
+            if isinstance(call, str):
+                reasons[node] = call
+            elif call and self._has_long_rows(node):
+                by_edges[call.edges][node] = call
+            elif call:
+                reasons[node] = "no faster on such rows"
+        emitters: dict[Node, Callable[[], Node]] = {}
+        for calls in by_edges.values():
+            # A sum that must repeat leaves Inductor in any case, and fused it stores no rows.
+            is_needed = self._must_repeat and any(node in self._sums for node in calls)
+            if is_needed or self._repay_their_host_time(calls):
+                emitters |= {node: call.emit for node, call in calls.items()}
+            else:
+                reasons |= dict.fromkeys(calls, "too small")
+        for node, reason in reasons.items():
+            if self._must_repeat and node in self._sums:
+                emitters[node] = self._eager(node)
+            else:
+                report.count("compiled graph", "declined", reason)
+        self._rewriter.replace(emitters)
+
+    def _row(self, node: Node) -> Any:
+        """The elements that ``node`` adds up for each edge."""
+        return prod(shape(node if node in self._sums else node.all_input_nodes[0])[1:])
+
+    def _least(self, node: Node) -> Any:
+        (least,) = thresholds.THRESHOLDS["compiled"].get(value(node).device.type, [None])
+        return least
+
+    def _has_long_rows(self, node: Node) -> bool:
+        least = self._least(node)
+        return least is not None and self._sizes.at_least(self._row(node), least.shortest_row)
+
+    def _repay_their_host_time(self, calls: dict[Node, _Call]) -> bool:
+        """Inductor's kernel is one launch, so ours must win even in a step bound by the host."""
+        elements = sum(shape(x.grouped_by[0].ids)[0] * self._row(node) for node, x in calls.items())
+        groupings = {rows.end for call in calls.values() for rows in call.grouped_by}
+        cost = len(calls) + _CALLS_PER_GROUPING * len(groupings)
+        return self._sizes.at_least(elements, cost * self._least(next(iter(calls))).elements)
+
+    def _eager(self, node: Node) -> Callable[[], Node]:
+        if found := self._sums[node]:
+            return partial(self._rewriter.eager_rows, *found)
+        arguments: Any = node.args
+        return partial(self._rewriter.eager_sum, node.target, *arguments, **node.kwargs)
+
+    def _sum(self, node: Node) -> _Call | str:
+        if (found := self._sums[node]) is None:
+            return "not whole rows by one list of ids"
+        target, src = found[0], self._reader[found[1]]
+        if matching.is_in_memory(src):
+            return _Call(self._eager(node), node, (target,))
+        call = self._aggregate(src, target) or self._end_gradient(src, target)
+        if call is None:
+            return "Inductor fuses it"
         # Adding a fused result to a table costs a pass over all of it.
-        worthwhile = matching.is_zeros(target.table) or (
-            guess(value(src).shape[0]) >= guess(value(node).shape[0])
-        )
-        reason = _too_small("compiled", src)
-        if not reason and worthwhile:
-            message = matching.message(src)
-            sums = self._aggregate(message, target) if message else self._end_gradient(src, target)
-            if sums is not None:
-                sums = self._cast(sums, value(node).dtype)
-                zeros = matching.is_zeros(target.table)
-                return sums if zeros else self._emit(aten.add.Tensor, target.table, sums)
-        if not must_repeat and (reason or not matching.is_stored(src) or _too_small("sum", src)):
-            return self._decline(reason or "Inductor fuses it")
-        if target.rule == WRAP:
-            return self._emit(_EAGER[aten.index_put.default], target.table, [target.ids], src, True)
-        return self._emit(_EAGER[aten.index_add.default], target.table, 0, target.ids, src)
+        if matching.is_zeros(target.table) or self._sizes.at_least(src.shape[0], shape(node)[0]):
+            return call
+        return "fewer rows than the table has"
 
-    def _decline(self, reason: str) -> Any:
-        report.count("compiled graph", "declined", reason)
-
-    def _aggregate(self, message: Message, target: Rows) -> Node:
-        x, dtype, weight = message.rows.table, value(self._at).dtype, None
-        dtype = torch.promote_types(value(x).dtype, dtype)
-        wide = torch.promote_types(dtype, torch.float32)
-        # Factors are regrouped here, which in float16 could leave its small range.
-        x = self._cast(x, wide if dtype == torch.float16 and message.scale != 1 else dtype)
-        if message.factors:
-            weight, *others = message.factors
-            for factor in others:
-                weight = self._emit(aten.mul.Tensor, self._cast(weight, wide), factor)
-            rows = (shape(weight)[0], *shape(x)[1:])
-            ones = list(range(weight_dims(shape(weight), rows) or 0, len(rows)))
-            weight = self._emit(aten.squeeze.dims, weight, ones) if ones else weight
-            if not (value(weight).dtype == torch.float32 and value(x).dtype.itemsize == 2):
-                weight = self._cast(weight, value(x).dtype)
-        sums = self._emit(_AGGREGATE, x, weight, *self._edges(message.rows, target), False)
-        return sums if message.scale == 1 else self._emit(aten.mul.Tensor, sums, message.scale)
-
-    def _reduction(self, node: Node) -> Node | None:
-        """Fuse a ``sum`` over a product of rows from both ends of the edges."""
-        if node.target is not aten.sum.dim_IntList or not matching.is_float(node):
+    def _aggregate(self, src: Expression, target: Rows) -> _Call | None:
+        if (message := forms.weighted_rows(matching.as_term(src, src.dtype))) is None:
             return None
-        if dot := matching.dot(node):
-            fuse = partial(self._dot, *dot)
-        elif score := matching.gatv2_score(node):
-            fuse = partial(self._score, *score)
-        elif att_gradient := matching.gatv2_att_gradient(node):
-            fuse = partial(self._att_gradient, *att_gradient)
-        else:
+        # Inductor computes a factor for each feature on the fly, where we would have to store it.
+        has_full_factor = any(factor.shape == src.shape for factor in message.factors)
+        is_ready = len(message.factors) == 1 and matching.is_in_memory(message.factors[0])
+        if has_full_factor and not (is_ready or self._must_repeat):
             return None
-        if _too_small("compiled", matching.argument(node, 0, "self")):
-            return None
-        result = fuse()
-        while value(result).dim() < value(node).dim():  # keepdim
-            result = self._emit(aten.unsqueeze.default, result, -1)
-        return self._cast(result, value(node).dtype)
+        emit = partial(self._rewriter.aggregate, message, target)
+        return _along(emit, rows_of(message.rows), target)
 
-    def _dot(self, a: Rows, b: Rows, kept_dims: int) -> Node:
-        tables = self._alike(a.table, b.table)
-        widen = value(tables[0]).dtype.itemsize == 2 < value(self._at).dtype.itemsize
-        return self._emit(_EDGE_DOT, *tables, *self._edges(a, b), kept_dims - 1, widen)
-
-    def _score(self, gate: Gate, att: Node) -> Node:
-        if value(att).dim() < value(gate.a.table).dim():
-            att = self._emit(aten.unsqueeze.default, att, 0)
-        tensors = self._alike(gate.a.table, gate.b.table, att)
-        return self._emit(_GATV2_SCORE, *tensors, *self._edges(gate.a, gate.b), gate.slope)
-
-    def _gated_sum(self, gate: Gate, grad: Node, end: Rows) -> Node:
-        """For each node at one end, the sum of ``grad`` times the gate over its edges."""
-        if (gate, grad, end) not in self._shared:
-            other = gate.b if end is gate.a else gate.a
-            tensors = self._alike(other.table, end.table, self._emit(aten.squeeze.dim, grad, -1))
-            sums = self._emit(_GATED_SUM, *tensors, *self._edges(other, end), gate.slope)
-            self._shared[gate, grad, end] = sums
-        return self._shared[gate, grad, end]
-
-    def _end_gradient(self, src: Node, target: Rows) -> Node | None:
-        if (found := matching.gatv2_end_gradient(src)) is None:
-            return None
-        gate, grad, att = found
-        for end in (gate.a, gate.b):
-            if identity(end.ids) == identity(target.ids) and shape(end.table) == shape(self._at):
-                return self._emit(aten.mul.Tensor, self._gated_sum(gate, grad, end), att)
+    def _end_gradient(self, src: Expression, target: Rows) -> _Call | None:
+        if term := matching.gatv2_end_gradient(src, self._reader):
+            a, b = rows_of(term.gate.a), rows_of(term.gate.b)
+            for other, end in ((b, a), (a, b)):
+                if end.end == target.end:
+                    emit = partial(self._rewriter.gatv2_end_gradient, term, other, end, target)
+                    return _along(emit, other, end)
         return None
 
-    def _att_gradient(self, gate: Gate, grad: Node) -> Node:
-        parts = []
-        for end in (gate.a, gate.b):
-            sums = self._gated_sum(gate, grad, end)
-            # A node without edges adds nothing, even if it holds NaN.
-            unreached = self._emit(aten.eq.Scalar, sums, 0)
-            terms = self._emit(aten.mul.Tensor, end.table, sums)
-            terms = self._emit(aten.where.self, unreached, sums, terms)
-            keepdim = matching.argument(self._at, 2, "keepdim", False)
-            parts.append(self._emit(aten.sum.dim_IntList, terms, [0], keepdim))
-        return self._emit(aten.add.Tensor, *parts)
+    def _reduction(self, node: Node) -> _Call | None:
+        """A ``sum`` over a product of rows from both ends of the edges."""
+        if not (dims := matching.summed_dims(node)) or node.args[0] not in self._reader:
+            return None
+        product = matching.as_term(self._reader[node.args[0]], value(node).dtype)
+        rank, rewriter = len(product.shape), self._rewriter
+        if dims == [0] and (term := matching.gatv2_att_gradient(product)):
+            a, b = self._source_and_target(term.gate.a, term.gate.b)
+            return _along(partial(rewriter.gatv2_att_gradient, term, a, b), a, b, both_ways=True)
+        if dims[0] == 0 or dims != list(range(dims[0], rank)):
+            return None
+        if ends := forms.both_ends(product, "mul"):
+            a, b = self._source_and_target(*ends)
+            return _along(partial(rewriter.edge_dot, a, b, dims[0]), a, b)
+        if len(dims) == 1 and (score := forms.attended(product)):
+            gate, att = score
+            a, b = self._source_and_target(gate.a, gate.b)
+            return _along(partial(rewriter.gatv2_score, a, b, gate.slope, att), a, b)
+        return None
+
+    def _source_and_target(self, first: Expression, second: Expression) -> tuple[Rows, Rows]:
+        """Either order is right. This one needs the grouping that the first sum does too."""
+        a, b = rows_of(first), rows_of(second)
+        summed = (x.end for x in self._targets if x.end in (a.end, b.end))
+        return (b, a) if next(summed, None) == a.end else (a, b)

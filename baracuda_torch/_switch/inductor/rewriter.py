@@ -1,75 +1,144 @@
-"""Replaces nodes in a graph of ATen calls, and groups each list of edges there only once."""
+"""Emits our operators into a graph of ATen calls, and groups each list of edges only once."""
 
 import operator
-from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
+from torch._higher_order_ops.auto_functionalize import auto_functionalized_v2
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
 from ..._core.native import ops
+from ..._messages.expression import Expression
+from ..._messages.forms import WeightedRows, weight_dims
+from .. import compiled_operators as operators
 from ..semantics import STRICT, WRAP
-from .matching import (
-    CAST,
-    Rows,
-    added_rows,
-    aten,
-    expression,
-    gathered_rows,
-    identity,
-    shape,
-    value,
-)
+from .matching import Gated, is_zeros
+from .reader import CONVERT, Rows, argument, aten, rows_of, shape, symbolic, value
+from .sizes import Sizes
 
 # What the partitioner and the debugging tools read of a node's place in the program.
 _PLACE = ("partitioner_tag", "recompute", "ac_graph_id", "stack_trace", "seq_nr", "custom")
-_WIDE_FROM = 2**28  # Well short of int32's end, since a dynamic size may grow.
-_UNKNOWN_SIZE = 2**20  # A size that depends on data, as after removing self-loops, may be large.
+_WIDE_FROM = 2**30  # Edges and nodes in all. Short of int32's end, for a size that is a guess.
 
 
-def guess(size: Any) -> int:
-    return size if isinstance(size, int) else size.node.hint or _UNKNOWN_SIZE
+class Rewriter:
+    """Its public methods each emit what takes the place of the node that ``replace`` is at."""
 
-
-def _end(rows: Rows) -> tuple[str, Any]:
-    return identity(rows.ids), shape(rows.table)[0]
-
-
-def _strict_ends(graph: Graph) -> set[tuple[str, Any]]:
-    """Ids that some call refuses if negative. The others may as well, and so share a grouping."""
-    found = (gathered_rows(node) or (added_rows(node) or [None])[0] for node in graph.nodes)
-    return {_end(rows) for rows in found if rows and rows.rule == STRICT}
-
-
-class Rewriter(ABC):
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    def __init__(self, graph: Graph, sizes: Sizes, strict: set[Any]) -> None:
+        """``strict`` are ends that some call refuses if negative. The others then may as well."""
+        self._graph, self._sizes, self._strict = graph, sizes, strict
         self._shared: dict[Any, Any] = {}  # Sizes, checked ids and groupings, each made once.
-        self._strict = _strict_ends(graph)
 
-    @abstractmethod
-    def _replacement(self, node: Node) -> Node | None:
-        """Emit what takes the place of ``node``, which is also ``self._at``; or emit nothing."""
-
-    def run(self) -> None:
-        changed = False
+    def replace(self, emitters: dict[Node, Callable[[], Node]]) -> None:
+        results = {}
         for node in list(self._graph.nodes):
             if isinstance(value(node), torch.SymInt):
-                self._shared.setdefault(expression(value(node)), node)
-            self._at = node
-            with self._graph.inserting_before(node):
-                result = self._replacement(node)
-            if result is not None:
-                node.replace_all_uses_with(result)
-                self._graph.erase_node(node)
-                changed = True
-        if changed:
+                self._shared.setdefault(symbolic(value(node)), node)
+            if node in emitters:
+                self._at = node
+                with self._graph.inserting_before(node):
+                    results[node] = self._cast(emitters[node](), value(node).dtype)
+        # Only now, since expressions name the nodes as they were.
+        for node, result in results.items():
+            node.replace_all_uses_with(result)
+            self._graph.erase_node(node)
+        if results:
             self._graph.eliminate_dead_code()
 
-    def _emit(self, op: Any, *args: Any, **kwargs: Any) -> Node:
+    def eager_sum(self, op: Any, table: Any, *args: Any, **kwargs: Any) -> Node:
+        """In place if possible: Inductor then copies the table only if its old values are read."""
+        in_place = operators.EAGER_IN_PLACE.get(op)
+        before, after = (list(map(symbolic, value(x).stride())) for x in (table, self._at))
+        if in_place is None or before != after:
+            return self._emit(operators.EAGER[op], table, *args, **kwargs)
+        _, *parameters = in_place._schema.arguments
+        named = {x.name: x.default_value for x in parameters}
+        named |= dict(zip(named, args)) | kwargs | {"_self_base_index": 0, "_all_bases": [table]}
+        return self._emit(
+            operator.getitem, self._emit(auto_functionalized_v2, in_place, **named), 1
+        )
+
+    def eager_rows(self, target: Rows, src: Node) -> Node:
+        table = argument(self._at, 0, "self")
+        if target.rule == WRAP:
+            return self.eager_sum(aten.index_put.default, table, [target.ids], src, True)
+        return self.eager_sum(aten.index_add.default, table, 0, target.ids, src)
+
+    def aggregate(self, message: WeightedRows, target: Rows) -> Node:
+        source, weight = rows_of(message.rows), None
+        dtype = torch.promote_types(message.rows.dtype, value(self._at).dtype)
+        wide = torch.promote_types(dtype, torch.float32)
+        # Factors are regrouped here, which in float16 could leave its small range.
+        x = self._cast(
+            source.table, wide if dtype == torch.float16 and message.scale != 1 else dtype
+        )
+        if message.factors:
+            weight, *others = (factor.origin for factor in message.factors)
+            for factor in others:
+                weight = self._emit(aten.mul.Tensor, self._cast(weight, wide), factor)
+            rows = (shape(weight)[0], *shape(x)[1:])
+            ones = list(range(weight_dims(shape(weight), rows) or 0, len(rows)))
+            weight = self._emit(aten.squeeze.dims, weight, ones) if ones else weight
+            if not (value(weight).dtype == torch.float32 and value(x).dtype.itemsize == 2):
+                weight = self._cast(weight, value(x).dtype)
+        sums = self._emit(operators.AGGREGATE, x, weight, *self._edges(source, target), False)
+        if message.scale != 1:
+            sums = self._emit(aten.mul.Tensor, sums, message.scale)
+        return self._added(target, sums)
+
+    def edge_dot(self, a: Rows, b: Rows, kept_dims: int) -> Node:
+        tables = self._alike(a.table, b.table)
+        widen = value(tables[0]).dtype.itemsize == 2 < value(self._at).dtype.itemsize
+        dots = self._emit(operators.EDGE_DOT, *tables, *self._edges(a, b), kept_dims - 1, widen)
+        return self._with_kept_dims(dots)
+
+    def gatv2_score(self, a: Rows, b: Rows, slope: float, att: Expression) -> Node:
+        row = att.origin
+        if len(att.shape) < len(shape(a.table)):
+            row = self._emit(aten.unsqueeze.default, row, 0)
+        tensors = self._alike(a.table, b.table, row)
+        scores = self._emit(operators.GATV2_SCORE, *tensors, *self._edges(a, b), slope)
+        return self._with_kept_dims(scores)
+
+    def gatv2_end_gradient(self, term: Gated, other: Rows, end: Rows, target: Rows) -> Node:
+        assert term.att
+        sums = self._gated_sum(term, other, end)
+        return self._added(target, self._emit(aten.mul.Tensor, sums, term.att.origin))
+
+    def gatv2_att_gradient(self, term: Gated, a: Rows, b: Rows) -> Node:
+        parts = []
+        for other, end in ((b, a), (a, b)):
+            sums = self._gated_sum(term, other, end)
+            # A node without edges adds nothing, even if it holds NaN.
+            unreached = self._emit(aten.eq.Scalar, sums, 0)
+            terms = self._emit(aten.mul.Tensor, end.table, sums)
+            terms = self._emit(aten.where.self, unreached, sums, terms)
+            keepdim = argument(self._at, 2, "keepdim", False)
+            parts.append(self._emit(aten.sum.dim_IntList, terms, [0], keepdim))
+        return self._emit(aten.add.Tensor, *parts)
+
+    def _gated_sum(self, term: Gated, other: Rows, end: Rows) -> Node:
+        """For each node at one end, the sum of the gradient times the gate over its edges."""
+        key = term.grad, term.gate.slope, other, end
+        if key not in self._shared:
+            grad = self._emit(aten.squeeze.dim, term.grad.origin, -1)
+            arguments = *self._alike(other.table, end.table, grad), *self._edges(other, end)
+            self._shared[key] = self._emit(operators.GATED_SUM, *arguments, term.gate.slope)
+        return self._shared[key]
+
+    def _added(self, target: Rows, sums: Node) -> Node:
+        return sums if is_zeros(target.table) else self._emit(aten.add.Tensor, target.table, sums)
+
+    def _with_kept_dims(self, sums: Node) -> Node:
+        while value(sums).dim() < value(self._at).dim():
+            sums = self._emit(aten.unsqueeze.default, sums, -1)
+        return sums
+
+    def _emit(self, op: Any, /, *args: Any, **kwargs: Any) -> Node:
         node = self._graph.call_function(op, args, kwargs)
         node.meta.update({key: self._at.meta[key] for key in _PLACE if key in self._at.meta})
         with value(self._at).fake_mode, enable_python_dispatcher():
@@ -81,22 +150,21 @@ class Rewriter(ABC):
             self._shared[key] = self._emit(op, *args)
         return self._shared[key]
 
-    def _size(self, tensor: Node, dim: int = 0) -> Node | int:
-        size = shape(tensor)[dim]
-        return size if isinstance(size, int) else self._once(size, aten.sym_size.int, tensor, dim)
+    def _length(self, tensor: Node) -> Node | int:
+        size = shape(tensor)[0]
+        return size if isinstance(size, int) else self._once(size, aten.sym_size.int, tensor, 0)
 
     def _cast(self, x: Node, dtype: torch.dtype) -> Node:
-        return x if value(x).dtype == dtype else self._emit(CAST, x, dtype)
+        return x if value(x).dtype == dtype else self._emit(CONVERT, x, dtype)
 
     def _edges(self, source: Rows, target: Rows) -> tuple[Any, ...]:
         """The arguments that describe a graph. Forward and backward share the checked ids."""
-        sizes = self._size(source.table), self._size(target.table)
-        ends = _end(source), _end(target)
+        sizes = self._length(source.table), self._length(target.table)
+        ends = source.end, target.end
         if ends not in self._shared:
             rules = [STRICT if end in self._strict else WRAP for end in ends]
-            # Our operators refuse a graph that has outgrown this guess.
-            counts = [guess(value(x).shape[0]) for x in (source.ids, source.table, target.table)]
-            options = *sizes, max(counts) >= _WIDE_FROM, *rules
+            count = sum(shape(x)[0] for x in (source.ids, source.table, target.table))
+            options = *sizes, self._sizes.at_least(count, _WIDE_FROM), *rules
             pair = self._emit(ops._valid_edges.default, source.ids, target.ids, *options)
             checked = [self._emit(operator.getitem, pair, end) for end in (0, 1)]
             self._shared[ends[::-1]], self._shared[ends] = checked[::-1], checked
