@@ -50,7 +50,9 @@ def by_order(x: Tensor) -> dict[str, Callable[[], object]]:
     return {
         "sort": x.sort,
         "topk": partial(x.topk, min(x.shape[1] // 4, 50)),
-        "rank": partial(x.median, 1),
+        "short topk": partial(x.topk, min(x.shape[1] // 8, 8)),
+        "rank: median": partial(x.median, 1),
+        "rank: kthvalue": partial(x.kthvalue, 3, 1),
         "quantile": partial(x.quantile, 0.3, 1),
         "pooling": partial(topk, x.flatten(), 0.5, batch),
     }
@@ -85,7 +87,7 @@ def main() -> None:
     for by_device in thresholds.THRESHOLDS.values():
         by_device[options.device] = [thresholds.Least(0)]
     print(f"{'elements, as powers of 2':<34}" + "".join(f"{p:>7}" for p in options.powers))
-    for make, widths in ((by_order, (1024, 16, 2**14)), (by_ids, (128, 16, 4, 1))):
+    for make, widths in ((by_order, (1024, 256, 16, 2**14)), (by_ids, (128, 16, 4, 1))):
         for width in widths:
             columns = []
             for power in options.powers:

@@ -9,6 +9,7 @@
 #include <torch/library.h>
 
 #include "native.h"
+#include "settings.h"
 
 namespace baracuda::gate {
 
@@ -53,6 +54,8 @@ auto attempt(Door& door, const Args&... args) {
     outcome = route(args...);
   } catch (const std::exception& error) {
     if (!is_out_of_memory(error)) throw;
+    // PyTorch's sum might fit, but would not repeat.
+    TORCH_CHECK_WITH(OutOfMemoryError, !(door.sums && deterministic), error.what());
   }
   door.count(outcome.reason);
   return outcome;

@@ -76,7 +76,8 @@ inline Outcome<Pair> sort(const Tensor& x, std::optional<bool> stable, int64_t d
   const bool keeps_our_ties =
       stable.value_or(false) ||
       (x.is_cuda() ? length > kMaxUnstableKeys : always_ours(kSort, x, length));
-  if (!keeps_our_ties && x.is_cuda()) return kTheirOrder;
+  // On the CPU, PyTorch leaves an expanded row as it is.
+  if (!keeps_our_ties && (x.is_cuda() || x.stride(dim) == 0)) return kTheirOrder;
 
   // PyTorch's results keep the order that the dims have in memory, so sort `x` as it lies there.
   const std::vector<int64_t> strides = x.is_non_overlapping_and_dense()
@@ -91,7 +92,7 @@ inline Outcome<Pair> sort(const Tensor& x, std::optional<bool> stable, int64_t d
   } else {
     const auto ours = [&](const Tensor& lines) {
       const Pair sorted = native::sort(lines, 1, descending);
-      return Picks{sorted, strictly_ordered(std::get<0>(sorted), descending)};
+      return Picks{sorted, tied_in(std::get<0>(sorted), descending)};
     };
     const Tensor lines = lines_of(in_memory, dim);
     if (ties_are_common(lines, ours)) return kTheirOrder;
@@ -112,7 +113,7 @@ inline Outcome<Pair> topk_on_cpu(const Tensor& x, int64_t k, int64_t dim, bool l
     const auto [values, positions] = in_turns(
         lines, count, [&](const Tensor& part) { return native::topk(part, count, 1, largest); });
     const auto first = [&](const Tensor& found) { return found.narrow_copy(1, 0, k); };
-    return Picks{{first(values), first(positions)}, strictly_ordered(values, largest)};
+    return Picks{{first(values), first(positions)}, tied_in(values, largest)};
   };
   const Tensor lines = lines_of(x, dim);
   if (ties_are_common(lines, ours)) return kTheirOrder;
@@ -166,7 +167,7 @@ inline Outcome<Pair> kthvalue(const Tensor& x, const c10::SymInt& wanted, int64_
   if (x.is_cuda()) return shaped(select(lines), x, dim, keepdim);
   const auto ours = [&](const Tensor& part) {
     const Pair found = select(part);
-    return Picks{found, occurs_once(part, std::get<0>(found))};
+    return Picks{found, tied_at(part, std::get<1>(found))};
   };
   if (ties_are_common(lines, ours)) return kTheirOrder;
   const auto theirs = [&](const Tensor& rows) { return rows.kthvalue(k, 1, true); };
@@ -182,8 +183,7 @@ Outcome<Pair> median(const Tensor& x, int64_t dim, bool keepdim) {
   Pair pair =
       in_turns(lines, 0, [](const Tensor& part) { return native::median(part, 1, kSkipsNan); });
   if (kSkipsNan && !x.is_cuda()) {
-    const Tensor values = std::get<0>(pair).squeeze(1);
-    pair = redo_tied(lines, {pair, values.eq(values)},
+    pair = redo_tied(lines, {pair, nan_in(std::get<0>(pair))},
                      [](const Tensor& rows) { return rows.nanmedian(1, true); });
   }
   return shaped(pair, x, dim, keepdim);

@@ -51,19 +51,19 @@ inline std::optional<Place> place_of(double q, const Tensor& x, int64_t length,
   return std::nullopt;
 }
 
-// The flat positions of the keys below and above a place, as two rows with a column for each row.
+// The positions of the keys below and above a place, as two rows with a column for each row.
 inline Tensor positions_around(const Tensor& rows, const Place& place) {
   const Unobserved unobserved;
   const Tensor found = native::neighbours(rows, place.below).t();
-  const Tensor both =
-      place.above > place.below ? found.where(found.ge(0), found[0]) : found[0].expand({2, -1});
-  return both.add(at::arange(0, rows.numel(), rows.size(1), found.options())).contiguous();
+  return place.above > place.below ? found.where(found.ge(0), found[0]) : found[0].expand({2, -1});
 }
 
 inline bool has_ties_at(const Tensor& rows, const Tensor& positions) {
   const Unobserved unobserved;
-  const Tensor values = rows.take(positions).unsqueeze(2);
-  return !occurs_once(rows, values[0]).logical_and(occurs_once(rows, values[1])).all().item<bool>();
+  const auto tied = [&](int64_t side) {
+    return count_marks(tied_at(rows.unsqueeze(2), positions[side].view({-1, 1, 1})));
+  };
+  return tied(0) || tied(1);
 }
 
 inline Reason why_not_quantile(const Tensor& x, std::optional<int64_t>& dim) {
@@ -97,8 +97,9 @@ inline Outcome<Tensor> find_quantiles(const Tensor& x, at::ArrayRef<double> qs, 
   for (const Place& place : places) {
     const Tensor positions = positions_around(rows, place);
     if (ties_matter && has_ties_at(rows, positions)) return kTheirOrder;
+    const Tensor flat = positions.add(at::arange(0, rows.numel(), length, positions.options()));
     // Unlike a gather, this does not save `x`, which the program is free to overwrite.
-    const Tensor values = rows.view(-1).index_select(0, positions.view(-1)).view({2, -1});
+    const Tensor values = rows.view(-1).index_select(0, flat.reshape(-1)).view({2, -1});
     results.push_back(place.weight ? values[0].lerp(values[1], *place.weight) : values[0]);
   }
   at::DimVector shape(keepdim ? x.dim() : 0, 1);

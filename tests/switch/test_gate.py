@@ -178,6 +178,16 @@ def test_a_routes_own_error_surfaces_and_a_lack_of_memory_is_left_to_pytorch(any
     assert calls("declined", "out of memory") == 1
 
 
+def test_a_sum_that_must_repeat_is_not_left_to_pytorch_for_lack_of_memory():
+    def fail(*_):
+        raise RuntimeError("out of memory")
+
+    with torch.library._scoped_library("baracuda", "IMPL") as library:
+        library.impl("_checked_add_", fail, "CPU")
+        with bt.enable(deterministic=True), pytest.raises(torch.OutOfMemoryError):
+            torch.ones(2).index_add(0, torch.arange(2), torch.ones(2))
+
+
 OTHER_LIBRARY = """
 from baracuda_torch._switch import thresholds
 thresholds.THRESHOLDS["topk"]["cpu"] = [thresholds.Least(0)]

@@ -52,6 +52,14 @@ def test_rows_that_all_tie_keep_pytorchs_picks(dtype, length, device, any_size):
             assert_unchanged(lambda: call(rows, 1), name, may_raise=length < 40, **EXACT)  # noqa: B023
 
 
+@pytest.mark.parametrize("tied_rows", [1, 512])
+def test_a_sample_decides_whether_narrow_keys_are_worth_trying(tied_rows, any_size):
+    x = torch.rand(512, 100).argsort(1).bfloat16()
+    x[-tied_rows:] //= 9
+    assert_unchanged(lambda: x.topk(8), **EXACT)
+    assert calls("routed" if tied_rows == 1 else "declined", "topk") == 1
+
+
 def test_a_router_sends_each_token_to_pytorchs_experts(device):
     scores = torch.randn(8192, 128, device=device).bfloat16()
     for tokens in (1, 16, 512, 8192):

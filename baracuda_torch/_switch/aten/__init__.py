@@ -89,23 +89,28 @@ def _counts(gate: Gate) -> Iterator[report.Line]:
     return gate.take_counts()
 
 
-def _note_held_devices(operator: Operator) -> list[str]:
-    if held := list(_held_devices(operator)):
+def _note_held_devices(operator: Operator) -> tuple[str, ...]:
+    held = _held_devices(torch._C._dispatch_dump(operator.name), operator.is_composite)
+    if held:
         report.note(f"{operator.name} is left to another library's kernel on {' and '.join(held)}.")
     return held
 
 
-def _held_devices(operator: Operator) -> Iterator[str]:
-    """Where routing would displace another library's kernel, or pass it by."""
-    kernels = _KERNEL.findall(torch._C._dispatch_dump(operator.name))
-    origins = {key: origin for key, replaced, origin in kernels if not replaced}
-    replaced_keys = {key for key, replaced, _ in kernels if replaced}
-    for device in _DEVICES:
-        key = device.upper()
-        if operator.is_composite:  # PyTorch has no kernel of its own at either key.
-            keys = [f"Autograd{key}", key]
-        else:
-            keys = ["BackendSelect", *replaced_keys & {key}]
-        # PyTorch replaces some of its own kernels too, from the package `_native`.
-        if any(not re.search(f"{ORIGIN}|/torch/_native/", origins.get(k, ORIGIN)) for k in keys):
-            yield device
+@functools.cache
+def _held_devices(account: str, is_composite: bool) -> tuple[str, ...]:
+    """Where routing an operator would displace another library's kernel, or pass it by."""
+    kernels = _KERNEL.findall(account)
+    replaced = {key for key, is_replaced, _ in kernels if is_replaced}
+    foreign = {
+        key
+        for key, is_replaced, origin in kernels
+        # PyTorch replaces some of its own kernels too, from its package `_native`.
+        if not (is_replaced or ORIGIN in origin or "/torch/_native/" in origin)
+    }
+
+    def is_held(key: str) -> bool:
+        if is_composite:  # PyTorch has no kernel of its own at either key.
+            return bool(foreign & {f"Autograd{key}", key})
+        return "BackendSelect" in foreign or key in foreign & replaced
+
+    return tuple(device for device in _DEVICES if is_held(device.upper()))

@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import os
+import struct
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -57,7 +58,7 @@ class Gate:
         self._library.gate_set_deterministic(on)
 
     def set_thresholds(self, kind: str, device: str, ways: Sequence[Least]) -> None:
-        numbers = (ctypes.c_double * (3 * len(ways)))(*itertools.chain(*ways))
+        numbers = struct.pack(f"{3 * len(ways)}d", *itertools.chain(*ways))
         number, cuda = self.kinds.index(kind), device == "cuda"
         if not self._library.gate_set_thresholds(number, cuda, numbers, len(ways)):
             raise ValueError(f"the gate has no room for {len(ways)} thresholds of {kind!r}")
