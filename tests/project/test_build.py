@@ -233,6 +233,27 @@ def test_cuda_is_not_dropped_when_no_compiler_can_be_had(build, monkeypatch):
         build.build_library()
 
 
+def test_the_gate_is_no_part_of_the_kernels_library(build, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    text = build._ninja_file({".cpp": ["c++"]}, [], Path("library.so"))
+    assert "csrc/sort/op.cpp" in text and "csrc/gate" not in text
+
+
+@pytest.mark.parametrize("compiler", ["sh compiler", "false"])
+def test_a_package_gets_the_gates_sources_and_the_gate_if_it_compiles(
+    compiler, build, monkeypatch, tmp_path, capsys
+):
+    for folder in ("csrc", "baracuda_torch"):
+        Path(folder).symlink_to(ROOT / folder)
+    Path("compiler").write_text("for output; do :; done; touch $output")
+    monkeypatch.setenv("CXX", compiler)
+    build.gate.add_gate(tmp_path / "package", with_sources=True)
+    assert Path("package/gate/gate.cpp").exists()
+    fails = compiler == "false"
+    assert len(list(tmp_path.glob("package/libgate-*.so"))) == (not fails)
+    assert ("built no gate" in capsys.readouterr().err) == fails
+
+
 def test_every_kernel_starts_by_awaiting_the_one_before():
     """Launches overlap, so a kernel that did not would race with it."""
     sources = Path(__file__).parents[2].glob("csrc/**/*.cu*")
