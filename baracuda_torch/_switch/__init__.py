@@ -22,8 +22,10 @@ from .report import RoutingReport
 _HOOKS = {"aten": "torch", "pyg": "torch_geometric", "inductor": "torch._inductor.compile_fx"}
 
 _followers: dict[str, Callable[[], None]] = {}
-_awaited: list[Callable[[], None]] = []  # Each cancels the wait for one hook's module.
-_lock = threading.RLock()
+_awaited: set[str] = set()
+# No lock is held during an import, and no two at once: a hook may itself wait for a compilation.
+_lock = threading.Lock()
+_hook_locks = {name: threading.RLock() for name in _HOOKS}
 
 
 class _Restores(AbstractContextManager[None]):
@@ -56,9 +58,7 @@ def enable(*, deterministic: bool | None = None) -> AbstractContextManager[None]
         ...     is_enabled()
         True
     """
-    with _lock:
-        repeats = settings.deterministic if deterministic is None else bool(deterministic)
-        return _Restores(partial(_switch, *_switch(True, repeats)))
+    return _Restores(partial(_switch, *_switch(True, deterministic)))
 
 
 def disable() -> None:
@@ -89,30 +89,35 @@ def strict_ids(mode: bool = True) -> AbstractContextManager[None]:
     return _Restores(partial(ops._set_strict_ids, ops._set_strict_ids(bool(mode))))
 
 
-def _switch(enabled: bool, deterministic: bool) -> tuple[bool, bool]:
+def _switch(enabled: bool, deterministic: bool | None) -> tuple[bool, bool]:
     """Set the state, and return the earlier one."""
     with _lock:
         earlier = settings.enabled, settings.deterministic
-        if (enabled, deterministic) == earlier:
-            return earlier
         if enabled and not settings.enabled:
             report.clear()
-        settings.enabled, settings.deterministic = enabled, deterministic
-        while _awaited:
-            _awaited.pop()()
-        for name, module in _HOOKS.items():
-            if name in _followers:
-                _followers[name]()
-            elif enabled:
-                _awaited.append(after_import(module, partial(_load, name)))
-        return earlier
+        settings.enabled = enabled
+        if deterministic is not None:
+            settings.deterministic = bool(deterministic)
+        if (settings.enabled, settings.deterministic) == earlier:
+            return earlier
+        to_load = [x for x in _HOOKS if enabled and x not in _followers and x not in _awaited]
+        _awaited.update(to_load)
+    for name, follow in list(_followers.items()):
+        with _hook_locks[name]:
+            follow()
+    for name in to_load:
+        after_import(_HOOKS[name], partial(_load, name))
+    return earlier
 
 
 def _load(name: str) -> None:
+    _awaited.discard(name)
+    if not settings.enabled:
+        return
     with report.noting_missing_names(name):
         hook = importlib.import_module(f".{name}", __package__)
         for path in hook.NEEDS:
             pkgutil.resolve_name(path)
-        with _lock:
+        _followers[name] = hook.follow
+        with _hook_locks[name]:
             hook.follow()
-            _followers[name] = hook.follow

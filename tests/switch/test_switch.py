@@ -1,8 +1,5 @@
 """Turning the switch on and off, its report, and strict_ids."""
 
-import gc
-import importlib
-import operator
 import os
 import subprocess
 import sys
@@ -15,8 +12,6 @@ from torch_geometric.nn import MessagePassing, SAGEConv
 import baracuda_torch as bt
 from baracuda_torch._switch import settings
 
-pooling = importlib.import_module("torch_geometric.nn.pool.select.topk")
-
 
 def python(*arguments, cwd=None):
     path = os.pathsep.join(
@@ -27,22 +22,18 @@ def python(*arguments, cwd=None):
     return subprocess.run(command, capture_output=True, text=True, env=environment, cwd=cwd)
 
 
-def test_disable_leaves_pytorch_geometric_as_it_was():
-    def methods():
-        return dict(vars(MessagePassing)), dict(vars(SAGEConv)), dict(vars(pooling))
-
-    SAGEConv(2, 2)
-    gc.collect()  # A checkpoint that is still to be recomputed keeps the hook.
-    bt.enable()
-    bt.disable()
-    before = methods()
+def test_nothing_is_routed_or_fused_after_disable(device, any_size):
+    layer, x = SAGEConv(4, 2).to(device), torch.randn(9, 4, device=device)
+    edges = torch.randint(9, (2, 30), device=device)
     bt.enable()
     bt.enable()
-    assert bt.is_enabled() and all(map(operator.ne, methods(), before))
-    assert not bt.routing_report().notes
+    layer(x, edges), x.flatten().sort(stable=True)
+    report = bt.routing_report()
+    assert bt.is_enabled() and report.fused and report.routed and not report.notes
     bt.disable()
     bt.disable()
-    assert not bt.is_enabled() and methods() == before
+    layer(x, edges), x.flatten().sort(stable=True)
+    assert not bt.is_enabled() and bt.routing_report() == report
 
 
 def test_a_plain_enable_keeps_deterministic_only_while_the_switch_is_on():

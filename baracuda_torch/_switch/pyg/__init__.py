@@ -5,18 +5,19 @@ apart from the program, or else calls the function that it wraps.
 """
 
 from collections.abc import Iterator
-from functools import wraps
+from functools import cache, wraps
 from importlib import import_module
 from typing import Any
 
 from torch_geometric.nn import MessagePassing
 
-from .. import semantics, settings
+from .. import semantics
 from . import pooling, recomputation, traced, wrappers
 
 NEEDS = (
     "torch_geometric.nn:MessagePassing._set_jittable_templates",
     "torch_geometric.nn.pool.select.topk:topk",
+    "torch._dynamo.convert_frame:compile_lock",
     *recomputation.NEEDS,
     *semantics.NEEDS,
     *traced.NEEDS,
@@ -25,15 +26,18 @@ NEEDS = (
 
 
 def follow() -> None:
-    # A checkpoint that was fused has to be recomputed so, even with the switch off by then.
-    if settings.enabled or recomputation.is_pending():
+    _install()
+
+
+@cache
+def _install() -> None:
+    """Once, since a compilation fails if a function changes under it. The wrappers then stay."""
+    with import_module("torch._dynamo.convert_frame").compile_lock:
         wrappers.put(MessagePassing, "_set_jittable_templates", _wrapping_new_methods)
         pooling_module = import_module("torch_geometric.nn.pool.select.topk")
         wrappers.put(pooling_module, "topk", pooling.wrapper_of)
         for layer_type in _family(MessagePassing):
             _wrap(layer_type)
-    else:
-        wrappers.remove_all(_family(MessagePassing))
 
 
 def _family(layer_type: Any) -> Iterator[type]:
@@ -55,7 +59,6 @@ def _wrapping_new_methods(stock: Any) -> Any:
     @wraps(stock)
     def set_templates(layer: MessagePassing, *args: Any, **kwargs: Any) -> None:
         stock(layer, *args, **kwargs)
-        if settings.enabled:
-            _wrap(type(layer))
+        _wrap(type(layer))
 
     return set_templates

@@ -20,10 +20,6 @@ _decisions: WeakKeyDictionary[Any, defaultdict[Any, list[Any]]] = WeakKeyDiction
 _remaining: WeakKeyDictionary[Any, dict[Any, Iterator[Any]]] = WeakKeyDictionary()
 
 
-def is_pending() -> bool:
-    return len(_decisions) > 0
-
-
 def _checkpoint_hooks() -> Any:
     hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
     return hooks and getattr(hooks[1], "__module__", None) == "torch.utils.checkpoint" and hooks

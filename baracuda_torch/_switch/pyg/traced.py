@@ -63,6 +63,9 @@ def _row_elements(arguments: Any) -> int:
 
 
 def _attempt(stock: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    # A checkpoint that was fused has to be recomputed so, even with the switch off by then.
+    if not settings.enabled and not recomputation.is_counting():
+        return DECLINED
     edges = conditions.plain_edges(args[1] if len(args) > 1 else kwargs.get("edge_index"))
     outcome: Any = "a sparse matrix, or ids of another kind"
     if edges is not None:

@@ -1,11 +1,9 @@
-"""Puts functions in front of another library's by plain assignment, and takes them away again."""
+"""Puts functions in front of another library's by plain assignment."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import update_wrapper
-from itertools import chain
 from types import FunctionType
 from typing import Any
-from weakref import WeakSet
 
 import torch
 
@@ -15,10 +13,8 @@ NEEDS = ("torch:_C._dynamo.eval_frame.get_eval_frame_callback",)
 
 DECLINED: Any = object()  # What an attempt returns to have the wrapped function called.
 
-# The same wrapper each time that the switch goes on, since compiled code is guarded on it.
 _wrappers: dict[FunctionType, Call | None] = {}
 _stock: dict[Call, FunctionType] = {}
-_owners: WeakSet[Any] = WeakSet()
 
 
 def put(owner: Any, name: str, wrapper_of: Callable[[FunctionType], Call | None]) -> None:
@@ -30,16 +26,7 @@ def put(owner: Any, name: str, wrapper_of: Callable[[FunctionType], Call | None]
         _wrappers[function] = wrapper_of(function)
     if wrapper := _wrappers[function]:
         _stock[wrapper] = function
-        _owners.add(owner)
         setattr(owner, name, wrapper)
-
-
-def remove_all(inheritors: Iterable[type]) -> None:
-    """``inheritors`` may have copied a wrapper. One that is wrapped in turn stays, and declines."""
-    for owner in chain(list(_owners), inheritors):
-        for name, held in list(vars(owner).items()):
-            if type(held) is FunctionType and held in _stock:
-                setattr(owner, name, _stock[held])
 
 
 def unwrapped(function: Any) -> Any:
