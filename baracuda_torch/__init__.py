@@ -9,13 +9,13 @@ from ._core.results import ValuesAndIndices
 from ._distributed import register_rules as _register_sharding_rules
 from ._errors import BaracudaError, InvalidProblemError, UnsupportedError, WorkspaceTooSmallError
 from ._ops import direct_sums as _direct_sums  # noqa: F401
-from ._ops import formula as _formula  # noqa: F401
 from ._ops import segment_product as _segment_product  # noqa: F401
 from ._ops.aggregate import aggregate, edge_dot
 from ._ops.fill import fill_, full
 from ._ops.graph import Graph
 from ._ops.graph_attention import gatv2_score, graph_attention
 from ._ops.index_add import index_add, index_add_
+from ._ops.propagate import propagate
 from ._ops.quantile import nanquantile, quantile
 from ._ops.segment import (
     index_select,
@@ -102,6 +102,7 @@ __all__ = [
     "msort_backward",
     "nanmedian",
     "nanquantile",
+    "propagate",
     "quantile",
     "routing_report",
     "segment_cumsum",

@@ -162,6 +162,8 @@ class _Cut:
             return self._emitted[key]
         if dims := reductions.summed_dims(self._trace, value):
             return self._within_rows(dims, value)
+        if value.name == reductions.KEPT_EDGES:
+            return self._formula(self._reader.describe(value.inputs[0]), Place.EDGE, value)
         if value.name == reductions.EDGE_SOFTMAX:
             return self._softmax(value)
         if value.name in (*calls.POINTWISE, "linear") and value.fake.is_contiguous():

@@ -5,9 +5,10 @@ from typing import NamedTuple
 from ..tracing import calls
 from ..tracing.trace import Trace, Value
 
-# Whoever makes a trace adds these two, with these arguments.
+# Whoever makes a trace adds these, with these arguments.
 SCATTER = "scatter"  # (rows, ids, 0, number of nodes, reduce): nodes without edges get 0.
 EDGE_SOFTMAX = "edge softmax"  # (scores, ids of the targets, ...)
+KEPT_EDGES = "kept edges"  # (rows, ...): a copy in which skipped edges are 0.
 
 _REDUCES = {"sum": "sum", "add": "sum", "mean": "mean"} | {
     prefix + name: name for name in ("max", "min") for prefix in ("", "a")

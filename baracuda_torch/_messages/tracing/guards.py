@@ -70,6 +70,9 @@ class Reading:
             self.guards.steps.append((function, sources, 0, self._done[key]))
         return self._done[key]
 
+    def forget(self) -> None:
+        self._objects.clear()
+
     def _index(self, argument: Any) -> int:
         if type(argument) is Slot:
             return argument.index

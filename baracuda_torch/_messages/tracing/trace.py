@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -147,21 +145,3 @@ class Trace:
         if type(x) is not Value or not x.is_tensor or x.shape[:1] != (self.edge_count.fake,):
             return False
         return x.fake.device == self.device and not any(map(varies, x.shape[1:]))
-
-
-@contextmanager
-def apart_from_the_program() -> Iterator[None]:
-    """Hide fake tensors from ``torch.func``, and their errors from the program's log."""
-    logger = logging.getLogger(FakeTensorMode.__module__)
-
-    def drop(record: logging.LogRecord) -> bool:
-        return False
-
-    logger.addFilter(drop)
-    grad_mode = torch.enable_grad() if torch.is_grad_enabled() else torch.no_grad()
-    try:
-        # Fake tensors made in inference mode would not count the writes to them.
-        with torch._C._DisableFuncTorch(), torch.inference_mode(False), grad_mode:
-            yield
-    finally:
-        logger.removeFilter(drop)

@@ -96,11 +96,19 @@ class _Globals(dict[str, Any]):
 class Tracer:
     """``roots`` are the program's objects that all others are reached from. They begin with the
     ids of the sources, those of the targets, and a tuple that counts edges, sources and targets.
+
+    ``in_any_mode`` says that the plan may run under forward mode, ``torch.func`` and tracers.
     """
 
     def __init__(
-        self, roots: Sequence[Any], known: Known, has_symbols: bool, floats_vary: bool
+        self,
+        roots: Sequence[Any],
+        known: Known,
+        has_symbols: bool,
+        floats_vary: bool,
+        in_any_mode: bool = False,
     ) -> None:
+        self.in_any_mode = in_any_mode
         self.reading, self.trace = Reading(roots), Trace(roots[0].device)
         self.trace.has_symbols = has_symbols
         self._known = {**_KNOWN, **known}
@@ -115,6 +123,10 @@ class Tracer:
         fakes = (trace.empty([trace.edge_count.fake], dtype) for dtype in dtypes)
         trace.sources, trace.targets = (trace.input(Slot(end), x) for end, x in enumerate(fakes))
         trace.node_counts = dict(zip((trace.sources, trace.targets), node_counts))
+
+    def close(self) -> None:
+        """Let go of the program's objects now. The tracer itself waits for the cycle collector."""
+        self.reading.forget()
 
     def read(self, slot: Slot) -> Any:
         """What traced code gets for the object in ``slot``."""
@@ -206,7 +218,8 @@ class Tracer:
             return self.objects.attribute(*args[:2]) if has or len(args) == 2 else args[2]
         if function in (torch.is_floating_point, torch.numel):
             return getattr(args[0], function.__name__)()
-        if function is torch.no_grad and not args:
+        # A trace holds this as `detach`, which would drop forward mode's tangents too.
+        if function is torch.no_grad and not args and not self.in_any_mode:
             return self.tensors.no_grad()
         raise Abandon(f"a call of {getattr(function, '__name__', type(function).__name__)}")
 

@@ -1,0 +1,102 @@
+"""Runs ``propagate`` from a plan, traced from the message's own code."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+from torch import Tensor
+
+from .._core.checks import FLOATS
+from .._errors import unsupported
+from .._messages.cache import RAISES, Message, Plans
+from .._messages.planning import reductions
+from .._messages.tracing.guards import Slot
+from .._messages.tracing.modes import surroundings
+from .._messages.tracing.stand_ins import TensorStandIn, subject_of
+from .._messages.tracing.trace import Value
+from .._messages.tracing.tracer import Tracer
+from .edges import Edges
+from .propagate_rows import OP, SOURCE, TARGET, gather_rows, reduce_rows
+
+# The tracer's own three roots come first, then the edges, then a call's.
+_EDGES, FIRST_ROOT = Slot(3), 4
+
+Rows = Callable[[Tracer], Any]  # Calls the message on stand-ins.
+
+
+@lru_cache(maxsize=1024)
+def _plans(key: Hashable) -> Plans:
+    return Plans()
+
+
+def run_planned(
+    key: Hashable,
+    rows: Rows,
+    roots: Sequence[Any],
+    edges: Edges,
+    reduce: str | None,
+    must_fuse: bool,
+    *,
+    for_training: Callable[[], Edges],
+    unplanned: Callable[[], Tensor],
+) -> Tensor:
+    """Reduce what ``rows`` makes of ``roots``. Calls with one ``key`` have equal ``rows``."""
+    counts = edges.sources.shape[0], edges.num_sources, edges.num_targets
+    found = _plans((key, reduce, surroundings(edges.sources.device))).find(
+        (edges.sources, edges.targets, counts, edges, *roots),
+        lambda: Message(partial(_trace, rows, reduce), {}, edges=_EDGES),
+    )
+    if isinstance(found, str):
+        # A lone edge cannot always be told from a dim that broadcasts, and takes no memory.
+        must_fuse = must_fuse and counts[0] > 1 and 0 not in counts
+        if must_fuse and not found.startswith(RAISES):
+            raise _refusal(found)
+        result = unplanned()  # The message's own error comes first.
+        if must_fuse and result.numel():
+            raise _refusal(found)
+        return result
+    entry, objects = found
+    plan: Any = entry.plan
+    if must_fuse and plan.unfused:
+        raise _refusal(", ".join(dict.fromkeys(plan.unfused)))
+    if entry.requires_grad:
+        objects[_EDGES.index] = for_training()
+    return plan.run(objects)
+
+
+def _refusal(step: str) -> Exception:
+    return unsupported(OP, "with must_fuse every step must fuse", step)
+
+
+def call_message(names: Sequence[str], tracer: Tracer) -> Any:
+    """The ``Rows`` for roots that are the message and an argument for each of ``names``."""
+    trace, arguments = tracer.trace, {}
+    for index, name in enumerate(names, FIRST_ROOT + 1):
+        if not name.endswith((SOURCE, TARGET)):
+            arguments[name] = tracer.read(Slot(index))
+        elif (table := tracer.read_table(Slot(index))) is None:
+            arguments[name] = None
+        else:
+            ids = trace.sources if name.endswith(SOURCE) else trace.targets
+            arguments[name] = tracer.gather(table, ids)
+    return tracer.read(Slot(FIRST_ROOT))(**arguments)
+
+
+def _trace(rows_of: Rows, reduce: str | None, tracer: Tracer) -> Value:
+    trace = tracer.trace
+    trace.select = gather_rows
+    trace.checked_ends.update((trace.sources, trace.targets))
+    result = rows_of(tracer)
+    rows = subject_of(result) if type(result) is TensorStandIn else None
+    if rows is None or not trace.is_per_edge(rows) or rows.dtype not in FLOATS:
+        raise TypeError("reduce_rows names the rule")
+    count = trace.node_counts[trace.targets] if reduce else trace.edge_count
+    fake = trace.empty((count.fake, *rows.shape[1:]), rows.dtype)
+    name = reductions.SCATTER if reduce else reductions.KEPT_EDGES
+    arguments = rows, trace.targets, 0, count, reduce
+    value = trace.value(name, _reduce, arguments, {"edges": trace.input(_EDGES)}, fake)
+    return tracer.tensors.add(value)
+
+
+def _reduce(rows: Tensor, *scatter_arguments: Any, edges: Edges) -> Tensor:
+    return reduce_rows(rows, edges, scatter_arguments[-1])

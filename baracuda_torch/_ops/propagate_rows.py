@@ -1,0 +1,57 @@
+"""``propagate`` on real rows: what it means, and what runs around a step that does not fuse."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._core.checks import FLOATS, check, check_dtype
+from .._errors import invalid
+from .._messages.program import Place
+from .._messages.terms import operand
+from .edges import Edges
+from .formula import Formula
+from .segment import index_select
+
+OP = "propagate"
+REDUCES = ("sum", "mean", "max", "min", None)
+SOURCE, TARGET = "_j", "_i"  # How the name of a parameter that gets gathered rows ends.
+
+_REDUCERS = {
+    (reduce, dtype): Formula(
+        operand(0),
+        [Place.EDGE],
+        Place.TARGET if reduce else Place.EDGE,
+        reduce or "sum",
+        dtype=dtype,
+    )
+    for reduce in REDUCES
+    for dtype in FLOATS
+}
+
+
+def gather_rows(table: Tensor, dim: int, ids: Tensor) -> Tensor:
+    return index_select(table, dim, ids, deterministic=True)
+
+
+def reduce_rows(rows: Any, edges: Edges, reduce: str | None) -> Tensor:
+    if not isinstance(rows, Tensor):
+        raise invalid(OP, "message must return a tensor", type(rows).__name__)
+    check_dtype(OP, "the result of message", rows.dtype, FLOATS)
+    if not torch.jit.is_tracing():  # The kernel checks too, in its own terms.
+        rule = "the result of message must have a row for each edge"
+        check(rows.dim() > 0 and rows.shape[0] == edges.sources.shape[0], OP, rule, rows.shape)
+    return _REDUCERS[reduce, rows.dtype](edges, rows)
+
+
+def on_real_rows(
+    message: Callable[..., Any], arguments: dict[str, Any], edges: Edges, reduce: str | None
+) -> Tensor:
+    """``arguments`` has a table, or None, for each parameter that gets rows."""
+    rows = dict(arguments)
+    for name, table in arguments.items():
+        if table is not None and name.endswith((SOURCE, TARGET)):
+            ids = edges.sources if name.endswith(SOURCE) else edges.targets
+            rows[name] = gather_rows(table, 0, ids)
+    return reduce_rows(message(**rows), edges, reduce)
