@@ -17,6 +17,8 @@ from torch_geometric.nn import MLP, MessagePassing
 from torch_geometric.utils import degree, scatter, softmax
 
 import baracuda_torch as bt
+from baracuda_torch._messages import cache
+from baracuda_torch._messages.planning import copies
 
 pytestmark = [
     pytest.mark.usefixtures("any_size", "fresh_plans"),
@@ -261,6 +263,43 @@ def test_aggregation(aggr, name, device):
     assert calls("fused", "Layer") and not calls("declined", "Layer")
 
 
+@pytest.mark.parametrize(
+    ("aggr", "launches"), [("softmax", 2), ("std", 1), (["sum", "max", "min", "std"], 1)]
+)
+def test_aggregations_of_one_message_share_their_passes(aggr, launches, device):
+    layer = Layer(lambda s, j, i, *_: (j + i).relu().flatten(1), device, aggr)
+    layer.original_edges.clamp_(min=1)  # One node has no edges.
+    assert_unchanged(layer)
+    with bt.enable(), torch.profiler.profile() as profile:
+        layer.run()
+    assert sum(x.name.startswith("baracuda::_formula") for x in profile.events()) == launches
+
+
+@pytest.mark.parametrize("edit", [None, "in place", "through data"])
+def test_layers_share_a_copy_of_edge_features_only_while_it_is_equal(edit, device, monkeypatch):
+    monkeypatch.setattr(copies, "_LEAST_SHARED_BYTES", 0)
+    layer = Layer(PARTLY_FUSING["edge features"], device)
+    saved = []
+
+    def note(x):
+        saved.extend([x.data_ptr()] * (x.shape == (E, H, F)))
+        return x
+
+    def program():
+        x, w, full = (leaf * 1 for leaf in layer.leaves)
+        saved.clear()
+        with torch.autograd.graph.saved_tensors_hooks(note, lambda x: x):
+            for _ in range(3):
+                x = layer.propagate(layer.original_edges, x=x, w=w, full=full).tanh()
+                if edit:
+                    (full if edit == "in place" else full.data).neg_()
+        full.detach().zero_()
+        return with_gradients(x, layer.leaves)
+
+    assert_unchanged(program)
+    assert len(set(saved)) == (3 if edit else 1)
+
+
 @pytest.mark.parametrize("spelling", ["index_add_", "scatter_add", "scatter"])
 def test_own_aggregate_is_fused(spelling, device):
     class Own(Layer):
@@ -386,8 +425,6 @@ def test_int32_ids(device):
 
 
 def test_new_sizes_floats_and_lambdas_need_no_new_trace(device, monkeypatch):
-    from baracuda_torch._messages import cache
-
     class Annealed(Layer):
         pass
 

@@ -19,15 +19,16 @@ from ..._core.checks import FLOATS
 from ..._ops.aggregate import dot_ends, sum_messages
 from ..._ops.aggregate_extremum import pick_messages
 from ..._ops.edges import accumulator_of
-from ..._ops.formula import Formula
 from ..._ops.graph_attention import score_edges
 from .. import forms
 from ..expression import GATHER, STORED, Expression
 from ..lowering import Leaf, lower
-from ..program import Place
+from ..program import Place, Result
 from ..tracing import calls
 from ..tracing.trace import INPUT, Trace, Value, map_values
 from . import pieces, reductions
+from .copies import copy_of
+from .merging import FormulaCall, with_merged_formulas
 from .plan import Plan
 from .reader import Reader, row_size, unviewed
 from .reductions import IntoNodes
@@ -63,7 +64,7 @@ def plan(trace: Trace, result: Value, rules: Rules, fixed: Callable[[Value], Any
         cut = _Cut(trace, rules, escaped, known, fixed)
         final = [cut.real(value) for value in (*effects, result)][-1]
         if (learnt := cut.learnt()) == known:
-            return Plan(cut.calls, final, cut.pieces, cut.unfused)
+            return Plan(with_merged_formulas(cut.calls), final, cut.pieces, cut.unfused)
         known = learnt
 
 
@@ -112,6 +113,7 @@ class _Cut:
     def _ordinary(self, value: Value) -> Value:
         args, kwargs = map_values(self.real, (value.args, value.kwargs))
         self.calls.append(Value(value.name, value.function, args, kwargs, value.fake))
+        self.calls[-1].has_effect = value.has_effect
         is_own_step = value.name not in calls.POINTWISE | calls.ALIASES | {"moved linear"}
         reads_rows = any(self._trace.is_per_edge(x) and x.dtype in FLOATS for x in value.inputs)
         if (is_own_step and reads_rows) or any(map(self._made_for_this, value.inputs)):
@@ -210,10 +212,28 @@ class _Cut:
             return None
         place = Place.TARGET if found.ids is trace.targets else Place.SOURCE
         fused = self._aggregate(x, found, value) if place is Place.TARGET else None
+        fused = fused or self._over_total(x, found, value)
         fused = fused or self._formula(x, place, value, found.reduce)
         if fused and found.start:
             return self._emit(torch.add, self.real(found.start), fused)
         return fused
+
+    def _over_total(self, x: Expression, found: IntoNodes, value: Value) -> Value | None:
+        """A softmax's division, made after the sum. The sum and the total then share a pass."""
+        if found[1:3] != (self._trace.targets, "sum") or value.dtype == torch.float16:
+            return None
+        for factor, shares in forms.factor_pairs(x):
+            if not isinstance(shares, Expression) or shares.step != "div":
+                continue
+            weights, total = shares.operands[0], forms.gathered(shares.operands[1])
+            if total is None or total.table.origin not in self._trace.totals:
+                continue
+            if total.shape == shares.shape == x.shape and total.dtype == value.dtype:
+                product = Expression("mul", (factor, weights), x.shape, x.dtype, None)
+                totals = self._reshaped(self.real(total.table.origin), x.shape[1:], value.shape[1:])
+                sums = self._formula(product, Place.TARGET, value)
+                return sums and self._emit(torch.div, sums, totals)
+        return None
 
     def _aggregate(self, x: Expression, found: IntoNodes, value: Value) -> Value | None:
         message, is_sum = forms.weighted_rows(x), found.reduce in ("sum", "mean")
@@ -297,13 +317,11 @@ class _Cut:
         gone = {dim for index in summed for dim in groups[index]}
         row = tuple(1 if dim in gone else size for dim, size in enumerate(row))
         places = tuple(map(self._place, leaves))
-        kept_dims, zero_ties = row if gone else None, self._stands_in
-        formula = Formula(
-            term, places, into, reduce, dtype=value.dtype, row=kept_dims, zero_ties=zero_ties
-        )
+        result = Result(term, into, value.dtype, reduce, row if gone else None, self._stands_in)
         saved = newly_saved(x, reduce in ("max", "min"))
         receivers = gradient_receivers(x)
         operands = [self._operand(leaf, saved, leaf.expression.key in receivers) for leaf in leaves]
+        formula = FormulaCall(result, places, lowered.row, bool(receivers))
         fused = self._piece("a formula", formula, self._edges(), *operands)
         return self._shaped(fused, row, value)
 
@@ -337,7 +355,7 @@ class _Cut:
         if not self._stands_in or x not in saved or tensor is not self.real(x.origin):
             return tensor
         is_exposed = any(y.name == INPUT or y in self._escaped for y in x.origin.aliased())
-        return self._emit(torch.clone, tensor) if is_exposed else tensor
+        return self._emit(copy_of, tensor) if is_exposed else tensor
 
     def _as(self, x: Value, dtype: torch.dtype) -> Value:
         return self.real(x) if x.dtype == dtype else self._emit(Tensor.to, self.real(x), dtype)

@@ -103,6 +103,7 @@ class Trace:
         self.has_symbols = True  # Otherwise every size is the present one.
         self.select: Call = Tensor.index_select  # What gathers real rows.
         self.offsets: Value | None = None  # Where each target's edges start, if they are sorted.
+        self.totals: set[Value] = set()  # What a softmax divides by, which is never 0.
         self.checked_ends: set[Value] = set()  # Ids that the code itself refuses if out of range.
         self._mode = FakeTensorMode()
 

@@ -67,7 +67,11 @@ def _softmax(
     if offsets is not None and offsets is not trace.offsets:
         raise Abandon("softmax by a ptr of its own")
     if row_size(scores) > _MOST_HEADS or not scores.fake.is_contiguous():
-        return tracer.enter(function, (src, index, None, num_nodes, 0), {})
+        shares = tracer.enter(function, (src, index, None, num_nodes, 0), {})
+        divisor = subject_of(shares).inputs[-1]
+        if divisor.name == "index_select" and divisor.inputs[0].name == "add":  # Of 1e-16.
+            trace.totals.add(divisor.inputs[0])
+        return shares
     return _recorded(tracer, EDGE_SOFTMAX, function, src, index, None, num_nodes)
 
 
