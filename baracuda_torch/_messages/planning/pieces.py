@@ -71,9 +71,10 @@ def softmax_at_targets(scores: Tensor, edges: Edges) -> Tensor:
     return shares
 
 
-def without_unread_rows(table: Tensor, ids: Tensor) -> Tensor:
-    """Zeros for rows that no edge reads. A NaN there would reach the gradient of a ``Linear``."""
-    is_read = (
-        segment_sum(ids.new_ones((), dtype=torch.float32).expand(ids.shape), ids, len(table)) > 0
-    )
-    return table.where(with_trailing_dims(is_read, table), 0)
+def is_read(ids: Tensor, count: int) -> Tensor:
+    """For each of ``count`` rows, whether an edge reads it."""
+    return segment_sum(ids.new_ones((), dtype=torch.float32).expand(ids.shape), ids, count) > 0
+
+
+def only_rows(table: Tensor, kept: Tensor) -> Tensor:
+    return table.where(with_trailing_dims(kept, table), 0)

@@ -18,7 +18,7 @@ from ..expression import CAST, GATHER, STORED, VIEW, Expression
 from ..tracing import calls
 from ..tracing.trace import Trace, Value
 from . import pointwise
-from .pieces import without_unread_rows
+from .pieces import is_read, only_rows
 
 # An operand with rows this many times shorter is computed once for each edge, not for each column.
 _NARROWER = 8
@@ -293,8 +293,13 @@ class Reader:
         return parts[0] if len(parts) == 1 else self._call("cat", torch.cat, parts, -1)
 
     def _masked(self, table: Value, ids: Value) -> Value:
-        fake = self._trace.empty(table.shape, table.dtype)
-        return self._trace.value("masked", without_unread_rows, (table, ids), {}, fake)
+        """Zeros for rows that no edge reads. A NaN there would reach the weight's gradient."""
+        return self._call("masked", only_rows, table, self._once(self._is_read, ids))
+
+    def _is_read(self, ids: Value) -> Value:
+        count = self._trace.node_counts[ids]
+        fake = self._trace.empty([count.fake], torch.bool)
+        return self._trace.value("is read", is_read, (ids, count), {}, fake)
 
 
 def _ranges(cut: Value) -> list[tuple[int, int, int]]:

@@ -37,6 +37,7 @@ _INTERNALS = (
     "_index_select",
     "_index_select_safe",
 )
+_USUAL_MESSAGE = 64  # Elements for each edge.
 _IDS = {"index": "targets", "edge_index_i": "targets", "edge_index_j": "sources"}
 
 
@@ -70,6 +71,9 @@ def _attempt(stock: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any])
     outcome: Any = "a sparse matrix, or ids of another kind"
     if edges is not None:
         row = _row_elements((*args[2:], *kwargs.values()))
+        # Such a layer often widens a few coordinates, and PyTorch's maximum takes many passes.
+        if row < _USUAL_MESSAGE and args and vars(args[0]).get("aggr") in ("max", "min"):
+            row = _USUAL_MESSAGE
         device = "cuda" if edges.is_cuda else "cpu"
         # Under torch.jit.trace a size is a tensor.
         count = edges.shape[1] if type(edges.shape[1]) is int else 0
