@@ -35,6 +35,13 @@ from .torch_private import (
 _PYTHON_KEY = torch.DispatchKey.Python
 
 
+class EagerFunction(SingleLevelFunction):  # type: ignore[misc, valid-type]
+    """A Function whose ``apply`` skips the Python that ``torch.func`` needs."""
+
+    if compiled_autograd_key:
+        _compiled_autograd_key = staticmethod(compiled_autograd_key)
+
+
 def bind(op: Any, function: type[Function], out_of_place: Call | None = None) -> Call:
     """Make ``op`` differentiable, and return a callable that equals it but costs less host time.
 
@@ -163,6 +170,4 @@ def _make_node(op: Any, function: type[Function], arguments: Arguments, writes: 
 
     methods = (forward, backward, jvp)
     members = {method.__name__: staticmethod(hidden_from_dynamo(method)) for method in methods}
-    if compiled_autograd_key:
-        members["_compiled_autograd_key"] = staticmethod(compiled_autograd_key)
-    return type(function.__name__, (SingleLevelFunction,), members)
+    return type(function.__name__, (EagerFunction,), members)

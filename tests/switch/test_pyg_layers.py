@@ -20,6 +20,7 @@ from torch_geometric.nn.models.schnet import CFConv
 from torch_geometric.utils import softmax, to_torch_coo_tensor, to_torch_csr_tensor
 
 import baracuda_torch as bt
+from baracuda_torch._switch import thresholds
 
 pytestmark = [pytest.mark.usefixtures("any_size"), pytest.mark.filterwarnings("ignore")]
 
@@ -147,15 +148,22 @@ FUSED = {
 }
 
 
+@pytest.fixture
+def traced_only(any_size, monkeypatch):
+    """No size suits a known layer, so its ``propagate`` is traced as any other."""
+    for kind in ("hop", "loops", "attention"):
+        monkeypatch.setitem(thresholds.THRESHOLDS, kind, {})
+
+
 @pytest.mark.parametrize("name", FUSED)
-def test_layer_runs_on_its_own_kernels(name, device):
+def test_layer_runs_on_its_own_kernels(name, device, traced_only):
     make, names, operators = FUSED[name]
     assert_unchanged(Given(device).program(make(), names))
     assert [calls("fused", x) for x in ["aggregate", *operators]] == [1] * (1 + len(operators))
 
 
 @pytest.mark.parametrize("name", FUSED)
-def test_second_derivatives(name, device):
+def test_second_derivatives(name, device, traced_only):
     make, names, _ = FUSED[name]
     given = Given(device)
     layer = make().to(given.x)
@@ -169,7 +177,7 @@ def test_second_derivatives(name, device):
 
 
 @pytest.mark.parametrize("name", FUSED)
-def test_autocast_keeps_the_dtypes(name, device):
+def test_autocast_keeps_the_dtypes(name, device, traced_only):
     make, names, _ = FUSED[name]
     given = Given(device, torch.float32)
     layer = make().to(device).eval()
@@ -213,7 +221,7 @@ def test_tied_maxima_share_their_gradient(device):
 @pytest.mark.parametrize(
     "layer", [nn.SAGEConv(F, 4), nn.GATv2Conv(F, 4, add_self_loops=False)], ids=str
 )
-def test_changed_ids_are_never_served_a_stale_grouping(layer, way, device):
+def test_changed_ids_are_never_served_a_stale_grouping(layer, way, device, traced_only):
     if way == "numpy" and device == "cuda":
         pytest.skip("NumPy cannot share a GPU's memory")
     given = Given(device)
@@ -440,7 +448,7 @@ def test_script_trace_export_pickle_and_func(name, device):
     assert_unchanged(program)
 
 
-def test_a_cuda_graph_follows_new_edges(cuda):
+def test_a_cuda_graph_follows_new_edges(cuda, traced_only):
     given = Given(cuda)
     layer = nn.GATv2Conv(F, 4, 2, add_self_loops=False).to(given.x)
 
@@ -475,4 +483,4 @@ def test_distributed_data_parallel(device, tmp_path):
         assert_unchanged(program)
     finally:
         torch.distributed.destroy_process_group()
-    assert calls("fused", "aggregate") == 2
+    assert calls("fused", "whole layer") == 2

@@ -12,7 +12,7 @@ from typing import Any
 from torch_geometric.nn import MessagePassing
 
 from .. import semantics
-from . import pooling, recomputation, traced, wrappers
+from . import known, pooling, recomputation, traced, wrappers
 
 NEEDS = (
     "torch_geometric.nn:MessagePassing._set_jittable_templates",
@@ -38,6 +38,7 @@ def _install() -> None:
         wrappers.put(pooling_module, "topk", pooling.wrapper_of)
         for layer_type in _family(MessagePassing):
             _wrap(layer_type)
+        known.install()
 
 
 def _family(layer_type: Any) -> Iterator[type]:

@@ -1,0 +1,115 @@
+"""What every known layer is given, and the checks that they share."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ...._core.checks import FLOATS
+from ...._core.in_place import PLAIN_TYPES
+from ...._core.native import Call
+from ...._ops.edges import group_edges
+from ... import thresholds
+from ...semantics import known_to_be_bad
+
+Outcome = tuple[Any] | str  # What ``forward`` returns, or why the call is declined.
+
+
+class Kind(NamedTuple):
+    """A class of layer, and the function that does what its ``forward`` does.
+
+    Attributes:
+        run: takes the layer, its ``Inputs`` and the other arguments, and gives an ``Outcome``. It
+            declines before it does anything that could be seen.
+        helpers: the functions that the layer calls and ``run`` does not, as names in its module or
+            as ``"module:name"``.
+        methods: the same for its methods, beside those that every layer has.
+    """
+
+    layer_type: type
+    run: Call
+    helpers: tuple[str, ...] = ()
+    methods: tuple[str, ...] = ()
+
+
+class Inputs(NamedTuple):
+    """``x`` has a row for each source and ``own`` for each target. They differ only in a pair."""
+
+    x: Tensor
+    own: Tensor
+    is_pair: bool
+    edge_index: Tensor
+    num_edges: int
+    num_sources: int
+    num_targets: int
+
+    def why_not(self, kind: str, row: int, size: Any = None) -> str | None:
+        """The last check, since it reads the ids. ``kind`` names a row of the thresholds."""
+        x, _, _, edge_index, num_edges, num_sources, num_targets = self
+        if size is not None and (type(size) is not tuple or size != (num_sources, num_targets)):
+            return "sizes that do not fit"
+        on_gpu = x.is_cuda
+        reason = thresholds.too_small(kind, "cuda" if on_gpu else "cpu", num_edges * row, row)
+        if reason or on_gpu:
+            return reason or (None if _has_kernels(x.get_device()) else "no kernels for this GPU")
+        if num_sources == num_targets:
+            is_bad = known_to_be_bad(edge_index, num_sources)
+        else:
+            is_bad = any(map(known_to_be_bad, edge_index, (num_sources, num_targets)))
+        return "an id out of range" if is_bad else None
+
+    def is_for_each_edge(self, values: Any, dims: int) -> bool:
+        return _is_plain(values, dims, self.x.device) and values.shape[0] == self.num_edges
+
+    def why_not_weights(self, weight: Any) -> str | None:
+        if weight is None:
+            return None
+        if not self.is_for_each_edge(weight, 1):
+            return "weights of another kind"
+        return "trained weights" if weight.requires_grad and torch.is_grad_enabled() else None
+
+
+def inputs_of(x: Any, edge_index: Any) -> Inputs | str:
+    if type(edge_index) is not Tensor or edge_index.dtype is not torch.int64:
+        return "a sparse matrix, or ids of another kind"
+    if edge_index.layout is not torch.strided or edge_index.is_nested or edge_index.dim() != 2:
+        return "a sparse matrix, or ids of another kind"
+    is_pair, device = type(x) is tuple and len(x) == 2, edge_index.device
+    x, own = x if is_pair else (x, x)
+    if not _is_plain(x, 2, device) or (is_pair and not _is_plain(own, 2, device)):
+        return "features of another kind"
+    (ends, num_edges), num_sources, num_targets = edge_index.shape, x.shape[0], own.shape[0]
+    if ends != 2 or not (num_edges and num_targets and x.numel()) or not (x.is_cuda or x.is_cpu):
+        return "no edges, or no features"
+    if num_sources > num_edges + num_targets:
+        return "a table far larger than the edges"
+    return Inputs(x, own, is_pair, edge_index, num_edges, num_sources, num_targets)
+
+
+def _is_plain(x: Any, dims: int, device: torch.device) -> bool:
+    is_dense = type(x) in PLAIN_TYPES and x.layout is torch.strided and not x.is_nested
+    return is_dense and x.dim() == dims and x.dtype in FLOATS and x.device == device
+
+
+def is_autocast(x: Tensor) -> bool:
+    return torch.is_autocast_enabled("cuda" if x.is_cuda else "cpu")
+
+
+def product_dtype(x: Tensor) -> torch.dtype:
+    """The dtype in which ``x`` enters a matrix product."""
+    is_cast = x.dtype is not torch.float64 and is_autocast(x)
+    return torch.get_autocast_dtype(x.device.type) if is_cast else x.dtype
+
+
+@cache
+def _has_kernels(gpu: int) -> bool:
+    """False for a card that the library was not built for."""
+    ids = torch.zeros(1, dtype=torch.int64, device=f"cuda:{gpu}")
+    try:
+        group_edges(ids, ids, 1, 1)
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError:
+        return False
+    return True

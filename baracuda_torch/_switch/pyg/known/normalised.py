@@ -1,0 +1,132 @@
+"""The layers that weight each edge as GCN does: GCN, LightGCN's layer, APPNP, TAG and SG."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric import nn
+
+from ...._ops.aggregate import sum_messages
+from ...._ops.edges import Edges
+from .arguments import Inputs, Kind, Outcome, inputs_of
+from .grouping import degree_weights, layer_edges, offsets_of
+from .hops import Hops
+
+
+def _why_not(layer: Any, given: Inputs, weight: Any, row: int, loops: bool) -> str | None:
+    if given.is_pair or type(layer.aggr_module) is not nn.SumAggregation:
+        return "a pair of tensors, or another aggregation"
+    return given.why_not_weights(weight) or given.why_not("loops" if loops else "hop", row)
+
+
+def _cached(layer: Any, given: Inputs, weight: Any) -> tuple[Any, Any, bool]:
+    """The inputs and weights to use, or a reason in place of the first; and if to normalise."""
+    if not layer.normalize:
+        return given, weight, False
+    if (cache := layer._cached_edge_index) is None:
+        return "its cache is still to be filled" if layer.cached else given, weight, True
+    return given if given.is_pair else inputs_of(given.x, cache[0]), cache[1], False
+
+
+def _hops(
+    given: Inputs, weight: Tensor | None, normalises: bool, loops: bool, loop_weight: float = 1.0
+) -> Hops:
+    count, ends = given.num_sources, given.edge_index.unbind()
+    edges = layer_edges(*ends, count, count, loops)
+    if normalises and weight is None:
+        weight = degree_weights(*edges[:2], offsets_of(edges), True, given.x.dtype)
+    elif normalises and weight is not None:
+        weight = _with_loops(ends, weight, count, loop_weight) if loops else weight
+        weight = _normalised(weight, edges)
+    # With loops PyTorch Geometric keeps a copy of the ids, so the caller may overwrite them.
+    return Hops(edges, edges[:2] if loops else ends, weight)
+
+
+def _with_loops(ends: tuple[Tensor, ...], weight: Tensor, count: int, default: float) -> Tensor:
+    """A node's loop has the weight of the last one that it was given, or else the default."""
+    sources, targets = ends
+    numbers = torch.arange(len(weight), device=weight.device).masked_fill_(sources != targets, -1)
+    # A loop's id may be negative, and then counts from the end.
+    last = sources.new_full((count,), -1).scatter_reduce_(0, sources % count, numbers, "amax")
+    return torch.cat([weight, weight[last].masked_fill_(last < 0, default)])
+
+
+def _normalised(weight: Tensor, edges: Edges) -> Tensor:
+    scales = sum_messages(weight.new_ones(edges.num_sources), weight, *edges, False).pow_(-0.5)
+    scales.masked_fill_(scales == torch.inf, 0)
+    # In this order, since the product of two scales alone could overflow.
+    return scales[edges.sources].mul_(weight).mul_(scales[edges.targets])
+
+
+def _gcn(layer: Any, given: Inputs, weight: Any) -> Outcome:
+    given, weight, normalises = _cached(layer, given, weight)
+    if type(given) is str:
+        return given
+    loops = normalises and bool(layer.add_self_loops)
+    if reason := _why_not(layer, given, weight, layer.out_channels, loops):
+        return reason
+    hops = _hops(given, weight, normalises, loops, 2.0 if layer.improved else 1.0)
+    out, bias = hops(layer.lin(given.x)), layer.bias
+    return (out if bias is None else out + bias,)
+
+
+def _light(layer: Any, given: Inputs, weight: Any) -> Outcome:
+    if reason := _why_not(layer, given, weight, given.x.shape[1], False):
+        return reason
+    hops = _hops(given, weight, layer.normalize, False)
+    return (hops(given.x),)
+
+
+def _appnp(layer: Any, given: Inputs, weight: Any) -> Outcome:
+    if layer.dropout > 0 and layer.training:
+        return "dropout of edges"
+    given, weight, normalises = _cached(layer, given, weight)
+    if type(given) is str:
+        return given
+    loops = normalises and bool(layer.add_self_loops)
+    if reason := _why_not(layer, given, weight, given.x.shape[1], loops):
+        return reason
+    hops, x, alpha = _hops(given, weight, normalises, loops), given.x, layer.alpha
+    for _ in range(layer.K):
+        x = hops(x)
+        if type(alpha) is float:
+            x = x.mul_(1 - alpha).add_(given.x, alpha=alpha)
+        else:
+            x = x * (1 - alpha) + alpha * given.x
+    return (x,)
+
+
+def _tag(layer: Any, given: Inputs, weight: Any) -> Outcome:
+    if reason := _why_not(layer, given, weight, given.x.shape[1], False):
+        return reason
+    hops, x, (first, *others) = _hops(given, weight, layer.normalize, False), given.x, layer.lins
+    out, bias = first(x), layer.bias
+    for linear in others:
+        x = hops(x)
+        out = out + linear.forward(x)
+    return (out if bias is None else out + bias,)
+
+
+def _simplified(layer: Any, given: Inputs, weight: Any) -> Outcome:
+    if layer._cached_x is not None:
+        return "its result is cached"
+    loops = bool(layer.add_self_loops)
+    if reason := _why_not(layer, given, weight, given.x.shape[1], loops):
+        return reason
+    hops, x = _hops(given, weight, True, loops), given.x
+    for _ in range(layer.K):
+        x = hops(x)
+        if layer.cached:
+            layer._cached_x = x
+    return (layer.lin(x),)
+
+
+_GCN = nn.GCNConv.__module__
+_NORM = "gcn_norm", f"{_GCN}:add_remaining_self_loops", f"{_GCN}:scatter"
+KINDS = (
+    Kind(nn.GCNConv, _gcn, _NORM),
+    Kind(nn.LGConv, _light, _NORM),
+    Kind(nn.APPNP, _appnp, _NORM),
+    Kind(nn.TAGConv, _tag, _NORM),
+    Kind(nn.SGConv, _simplified, _NORM),
+)

@@ -1,0 +1,350 @@
+"""The layers whose whole ``forward`` the switch runs, against PyTorch Geometric's own."""
+
+import copy
+import inspect
+import sys
+from functools import partial
+
+import pytest
+import torch
+from switch.both_ways import assert_unchanged, calls, with_gradients
+from torch.nn import Linear
+from torch.utils.checkpoint import checkpoint
+from torch_geometric import nn
+
+import baracuda_torch as bt
+
+pytestmark = [pytest.mark.usefixtures("any_size"), pytest.mark.filterwarnings("ignore")]
+
+N, M, E, F, R = 12, 9, 70, 16, 5
+ATTENTION = [
+    ({}, "x edges"),
+    ({"concat": False, "bias": False}, "x edges"),
+    ({"dropout": 0.3}, "x edges"),
+    ({}, "pair pair_edges"),
+]
+GAT = [*ATTENTION, ({"add_self_loops": False, "residual": True, "negative_slope": 0.5}, "x edges")]
+NORMALISED = [({}, "x edges"), ({}, "x edges weight")]
+UNNORMALISED = [({"normalize": False}, "x edges"), ({"normalize": False}, "x edges weight")]
+NO_LOOPS = [({"add_self_loops": False}, names) for _, names in NORMALISED]
+# For each class: its arguments by position, then pairs of options and of the call's arguments.
+LAYERS = {
+    "GATConv": ((F, 4, 2), [*GAT, ({"in_channels": (F, F)}, "pair pair_edges")]),
+    "GATv2Conv": ((F, 4, 2), [*GAT, ({"share_weights": True}, "x edges")]),
+    "TransformerConv": (
+        (F, 4, 2),
+        [
+            *ATTENTION,
+            ({"beta": True}, "x edges"),
+            ({"root_weight": False}, "x edges"),
+            ({"edge_dim": 3}, "x edges narrow"),
+            ({"edge_dim": 3, "dropout": 0.3, "concat": False}, "pair pair_edges narrow"),
+        ],
+    ),
+    "GCNConv": (
+        (F, 4),
+        [
+            *NORMALISED,
+            *UNNORMALISED,
+            *NO_LOOPS,
+            *(({"improved": True, "bias": False}, names) for _, names in NORMALISED),
+        ],
+    ),
+    "LGConv": ((), [*NORMALISED, *UNNORMALISED]),
+    "APPNP": ((3, 0.2), [*NORMALISED, *UNNORMALISED, *NO_LOOPS]),
+    "TAGConv": ((F, 4), [*NORMALISED, *UNNORMALISED]),
+    "SGConv": ((F, 4, 2), [*NORMALISED, *NO_LOOPS]),
+    "SAGEConv": (
+        (F, 4),
+        [
+            ({}, "x edges"),
+            ({}, "pair pair_edges size"),
+            ({"aggr": "sum", "project": True, "normalize": True, "root_weight": False}, "x edges"),
+        ],
+    ),
+    "GraphConv": ((F, 4), [*NORMALISED, ({"aggr": "mean"}, "pair pair_edges weight")]),
+    "GINConv": (
+        (Linear(F, 4),),
+        [({"eps": 0.3}, "x edges"), ({"train_eps": True}, "x edges"), ({}, "pair pair_edges")],
+    ),
+    "RGCNConv": (
+        (8 * F, 4, R),
+        [
+            ({}, "wide edges kinds"),
+            ({"aggr": "sum", "num_bases": 2, "root_weight": False}, "wide edges kinds"),
+        ],
+    ),
+}
+CASES = [(name, i) for name, (_, variants) in LAYERS.items() for i in range(len(variants))]
+every_case = pytest.mark.parametrize(("name", "variant"), CASES)
+every_layer = pytest.mark.parametrize("name", LAYERS)
+
+
+def whole():
+    return calls("fused", "whole layer")
+
+
+class Case:
+    """A layer and its inputs. The edges repeat and loop, and the last node has none."""
+
+    def __init__(self, name, variant, device, dtype=torch.float64, **options):
+        torch.manual_seed(1)
+        arguments, variants = LAYERS[name]
+        kind, (given, self.names) = getattr(nn, name), variants[variant]
+        by_name = dict(zip(inspect.signature(kind).parameters, copy.deepcopy(arguments)))
+        self.layer = kind(**by_name | given | options).to(device, dtype)
+        for parameter in self.layer.parameters():
+            parameter.data.uniform_(-0.5, 0.5)
+        rand = partial(torch.rand, dtype=dtype, device=device)
+        shapes = (N, F), (M, F), (N, 8 * F), (E, 3), (E, F)
+        self.leaves = [(rand(shape) - 0.5).requires_grad_() for shape in shapes]
+        self.x, own, self.wide, self.narrow, self.features = self.leaves
+        self.pair, self.size = (self.x, own), (N, M)
+        self.edges = torch.randint(N - 1, (2, E), device=device)
+        self.edges[:, :3] = torch.tensor([2, 2, 5])
+        # Which weight of a repeated loop wins on a GPU is left open.
+        self.weight = rand(E)
+        if device == "cuda":
+            self.weight = self.weight.where(self.edges[0] != self.edges[1], 0.7)
+        self.pair_edges = self.edges % torch.tensor([[N], [M - 1]], device=device)
+        self.kinds = torch.randint(R, (E,), device=device)
+
+    def arguments(self):
+        return [getattr(self, name) for name in self.names.split()]
+
+    def trained(self):
+        return [*self.leaves, *(x for x in self.layer.parameters() if x.requires_grad)]
+
+    def step(self):
+        return with_gradients(self.layer(*self.arguments()), self.trained())
+
+
+@every_case
+def test_values_and_two_derivatives_are_unchanged(name, variant, device):
+    case = Case(name, variant, device)
+
+    def program():
+        out = case.layer(*case.arguments())
+        _, first = with_gradients(out.sin(), case.trained(), create_graph=True)
+        return out, first, with_gradients(first, case.trained())[1], torch.rand(2, device=device)
+
+    assert_unchanged(program)
+    assert whole() == 1
+
+
+@every_case
+@pytest.mark.parametrize("mode", ["inference", "autocast", "16-bit inputs", "bfloat16"])
+def test_modes_and_dtypes_are_unchanged(name, variant, mode, device):
+    case = Case(name, variant, device, torch.bfloat16 if mode == "bfloat16" else torch.float32)
+    if mode == "16-bit inputs":
+        case.x, case.wide = (x.detach().bfloat16() for x in (case.x, case.wide))
+
+    def program():
+        if mode == "inference":
+            with torch.inference_mode():
+                return case.layer.eval()(*case.arguments())
+        with torch.autocast(device, torch.bfloat16, enabled=mode != "bfloat16"):
+            out = case.layer(*case.arguments())
+        return with_gradients(out, case.trained())
+
+    # In 16 bits PyTorch rounds every partial sum.
+    assert_unchanged(program, **{} if mode == "inference" else {"atol": 0.15, "rtol": 0.05})
+    # Only in training does PyTorch Geometric hold the sums of all relations at once.
+    assert whole() == ((name, mode) != ("RGCNConv", "inference"))
+
+
+@every_case
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_what_pytorch_does_not_keep_may_be_overwritten(name, variant, is_frozen, device):
+    def program(position):
+        case = Case(name, variant, device)
+        case.layer.requires_grad_(not is_frozen)
+        given = [x.clone() if torch.is_tensor(x) else x for x in case.arguments()]
+        out = case.layer(*given)
+        tensors = [out, *filter(torch.is_tensor, given), *case.layer.buffers()]
+        with torch.no_grad():
+            tensors[position % len(tensors)].zero_()
+        return with_gradients(out, case.trained())
+
+    for position in range(4):
+        bt.disable()
+        try:
+            program(position)
+        except RuntimeError:
+            continue
+        assert_unchanged(partial(program, position), position)
+        assert whole() == ((name, is_frozen) != ("RGCNConv", True))
+
+
+@every_layer
+def test_ids_changed_behind_autograds_back_are_read_afresh(name, device):
+    def program():
+        case = Case(name, 0, device)
+        first = case.step()
+        case.edges.data[1] = case.edges[1].roll(1)
+        return first, case.step()
+
+    assert_unchanged(program)
+    assert whole() == 2
+
+
+@every_layer
+@pytest.mark.parametrize("value", [torch.nan, torch.inf, -torch.inf])
+def test_values_that_are_not_finite_spread_alike(name, value, device):
+    case = Case(name, 0, device)
+    case.x.data[3, 0] = case.wide.data[3, 0] = case.x.data[-1, 1] = value
+    assert_unchanged(lambda: case.layer(*case.arguments()).isfinite())
+    assert whole() == 1
+
+
+def test_a_target_whose_scores_all_overflow_is_nan(device):
+    case = Case("GATConv", 0, device)
+    case.layer.lin.weight.data.fill_(1)
+    case.layer.att_dst.data.fill_(-1e300)
+    case.x.data[4] = 1e10
+    assert assert_unchanged(lambda: case.layer(*case.arguments()).isnan())[4].all()
+    assert whole() == 1
+
+
+@every_layer
+@pytest.mark.parametrize("edge", [(N, 0), (0, N), (-1, 0), (0, -1), (N, N), (-1, -1)])
+def test_bad_ids_do_what_they_did(name, edge):
+    case = Case(name, 0, "cpu")
+    case.edges[:, 7] = torch.tensor(edge)
+    assert_unchanged(case.step, may_raise=True)
+
+
+@pytest.mark.parametrize(("name", "variant"), [("GCNConv", 0), ("GCNConv", 1), ("GATConv", 0)])
+def test_a_loop_out_of_range_is_dropped_as_any_other(name, variant, device):
+    case = Case(name, variant, device)
+    case.edges[:, 7] = -1
+    assert_unchanged(case.step)
+
+
+@every_layer
+def test_bad_calls_raise_what_they_did(name):
+    case = Case(name, 0, "cpu")
+    x, edges, *rest = case.arguments()
+    for args, kwargs in [
+        ((x,), {}),
+        ((x, edges, *rest), {"x": x}),
+        ((x, edges, *rest), {"colour": 1}),
+        ((x[:, :-1], edges, *rest), {}),
+        ((x.float(), edges, *rest), {}),
+        ((x, edges.double(), *rest), {}),
+        ((x, edges[:, :0], *(kinds[:0] for kinds in rest)), {}),
+        ((x, edges, case.weight[1:]), {}),
+        ((x, edges, *rest), {"size": (N, N + 1)}),
+        (((x, x), edges, *rest), {}),
+    ]:
+        assert_unchanged(partial(case.layer, *args, **kwargs), may_raise=True)
+
+
+@pytest.mark.parametrize("name", ["GCNConv", "APPNP", "SGConv"])
+def test_a_cache_is_filled_and_then_used(name, device):
+    def program():
+        case = Case(name, 0, device, cached=True)
+        first, case.edges = case.step(), case.edges.flip(0)
+        return first, case.step(), [x for key, x in vars(case.layer).items() if "_cached" in key]
+
+    assert_unchanged(program)
+    assert whole() == 1
+
+
+def test_relations_are_taken_in_several_passes_where_memory_is_short(device):
+    case = Case("RGCNConv", 0, device, num_relations=40)
+    case.edges, case.kinds = case.edges.repeat(1, 20), torch.randint(40, (20 * E,), device=device)
+    assert_unchanged(case.step)
+    assert whole() == 1
+
+
+@every_layer
+@pytest.mark.parametrize("change", [lambda layer: bt.disable(), lambda layer: None])
+def test_a_checkpoint_is_recomputed_as_it_ran(name, change, device):
+    def program():
+        case = Case(name, 0, device, **{"cached": True} if name == "APPNP" else {})
+        out = checkpoint(case.layer, *case.arguments(), use_reentrant=False)
+        change(case.layer)
+        return with_gradients(out, case.trained())
+
+    assert_unchanged(program)
+    assert bool(whole()) == (name != "APPNP")
+
+
+def doubled(function):
+    return lambda *args, **kwargs: 2 * function(*args, **kwargs)
+
+
+def changes_to(layer, patch):
+    """Ways to change what a GAT layer computes."""
+    module, kind = sys.modules[nn.GATConv.__module__], nn.GATConv
+
+    def twice(_, __, out):
+        return 2 * out
+
+    def message(self, x_j, alpha):
+        return x_j
+
+    def subclass():
+        layer.__class__ = type("GATConv", (kind,), {"message": message})
+
+    return [
+        subclass,
+        lambda: patch.setattr(kind, "message", message),
+        lambda: patch.setattr(kind.message, "__code__", message.__code__),
+        lambda: patch.setattr(kind, "propagate", doubled(kind.propagate)),
+        lambda: patch.setattr(nn.MessagePassing, "update", lambda self, inputs: 2 * inputs),
+        lambda: patch.setattr(nn.SumAggregation, "forward", doubled(nn.SumAggregation.forward)),
+        lambda: patch.setattr(module, "softmax", doubled(module.softmax)),
+        lambda: patch.setattr(module, "add_self_loops", lambda edges, x, **_: (edges, x)),
+        lambda: patch.setattr(module.F, "leaky_relu", doubled(module.F.leaky_relu)),
+        lambda: setattr(layer, "edge_update", doubled(layer.edge_update)),
+        lambda: setattr(layer.aggr_module, "reduce", doubled(layer.aggr_module.reduce)),
+        lambda: setattr(layer, "aggr_module", nn.MaxAggregation()),
+        lambda: setattr(layer, "flow", "target_to_source"),
+        lambda: layer.register_message_forward_hook(twice),
+        lambda: layer.register_edge_update_forward_hook(twice),
+        lambda: layer.aggr_module.register_forward_hook(twice),
+        lambda: layer.lin.register_forward_hook(twice),
+    ]
+
+
+@pytest.mark.parametrize("change", range(len(changes_to(None, None))))
+def test_changed_code_is_not_known(change):
+    case, other = Case("GATConv", 0, "cpu"), Case("GATConv", 0, "cpu")
+    assert_unchanged(case.step)
+    with pytest.MonkeyPatch.context() as patch:
+        changes_to(case.layer, patch)[change]()
+        assert_unchanged(case.step)
+        assert not whole()
+    assert_unchanged(other.step)
+    assert whole() == 1
+
+
+def test_another_version_of_the_source_is_not_known(monkeypatch):
+    from baracuda_torch._switch.pyg import known
+    from baracuda_torch._switch.pyg.known import identity
+
+    layer, (kind,) = nn.LGConv(), (x for x in known.KINDS if x.layer_type is nn.LGConv)
+    assert identity.Identity(kind).why_unknown(layer) is None
+    lines = identity.linecache.getlines
+    monkeypatch.setattr(identity.linecache, "getlines", lambda *x: [*lines(*x), "# A fork.\n"])
+    assert identity.Identity(kind).why_unknown(layer) == "code that we do not know"
+
+
+@pytest.mark.parametrize("name", ["GCNConv", "TransformerConv"])
+def test_the_signature_and_torchscript_are_unchanged(name):
+    case = Case(name, 0, "cpu")
+    expected = case.layer(*case.arguments())
+
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = case.layer
+
+        def forward(self, x: torch.Tensor, edges: torch.Tensor) -> torch.Tensor:
+            return self.layer(x, edges)
+
+    with bt.enable():
+        assert inspect.getfullargspec(case.layer.forward).args[:3] == ["self", "x", "edge_index"]
+        torch.testing.assert_close(torch.jit.script(Model())(*case.arguments()), expected)
