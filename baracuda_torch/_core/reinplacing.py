@@ -25,9 +25,6 @@ aten = torch.ops.aten
 
 _MODULE = "torch._inductor.fx_passes.reinplace"
 _NAMESPACES = ("baracuda", "baracuda_switch")
-# Inductor lets the result of its own `index_put_` leave as the input that holds it. The switch's
-# stand-in must cost no more.
-_STAND_IN = "baracuda_switch::index_put_"
 
 # The operators that call `write_view_at_an_offset`, so that their views count from the base.
 rebased_ops: set[Any] = set()
@@ -82,16 +79,17 @@ def _fresh_outputs(graph: Graph) -> list[Node]:
 
 
 def _leaves_in_an_input(call: Node, written: Node) -> bool:
-    """Whether ``written`` is an input, and ``call``'s result is returned or copied to another."""
+    """Whether ``written`` is an input, and ``call``'s result is returned or copied to another.
+
+    Saving it counts too: the backward pass takes a saved result for its own, and overwrites it.
+    """
     updates = call.graph.find_nodes(op="call_function", target=aten.copy_.default)
     new_values = {update.args[0]: update.args[1] for update in updates}
-    if written not in new_values:
+    if new_values.pop(written, None) is None:
         return False
     shared = [call]
     for node in shared:  # It grows.
         shared += [x for x in node.users if x not in shared and _may_share_memory(node, x)]
-    if new_values.pop(written) in shared and _in_place_op(call).name() == _STAND_IN:
-        return False
     return any(x in shared for x in (*_fresh_outputs(call.graph), *new_values.values()))
 
 

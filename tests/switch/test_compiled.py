@@ -196,3 +196,21 @@ def test_a_table_that_is_read_again_keeps_its_values(device):
         actual = torch.compile(program)(x.clone(), ids, rows)
     assert calls("routed") == 2
     torch.testing.assert_close(actual, program(x, ids, rows))
+
+
+@pytest.mark.inductor
+@pytest.mark.every_pytorch
+def test_the_backward_pass_leaves_an_updated_table_alone(device):
+    def program(x, bank, ids, rows):
+        return (bank.index_add_(0, ids, rows) * x.sin()).sum()
+
+    def outcome(program):
+        bank = torch.ones_like(x)
+        return torch.autograd.grad(program(x, bank, edges[0], rows), x), bank
+
+    x, edges = inputs(device)
+    rows = x.new_empty(E, F).normal_()
+    with bt.enable(deterministic=True):
+        actual = outcome(torch.compile(program))
+    assert calls("routed") == 1
+    torch.testing.assert_close(actual, outcome(program))

@@ -12,6 +12,7 @@ from ..._messages.forms import LeakySum
 from .reader import Reader, Rows, argument, aten, leaky_gate, operator_of, shape, value
 
 _MATMULS = (aten.mm, aten.addmm, aten.bmm)
+_UPDATES = (aten.index_put, aten.index_add, aten.scatter, aten.scatter_add, aten.scatter_reduce)
 
 
 class Gated(NamedTuple):
@@ -104,6 +105,13 @@ def is_zeros(node: Node) -> bool:
     return (
         node.target is aten.full.default and type(node.args[1]) in (int, float) and not node.args[1]
     )
+
+
+def is_written_input(table: Any) -> bool:
+    """Whether ``table`` is an input that the graph writes back, perhaps after earlier additions."""
+    while operator_of(table) in _UPDATES:
+        table = table.args[0]
+    return any(x.target is aten.copy_.default and x.args[0] is table for x in table.users)
 
 
 def is_in_memory(x: Expression) -> bool:

@@ -16,7 +16,7 @@ from ..._messages.expression import Expression
 from ..._messages.forms import WeightedRows, weight_dims
 from .. import compiled_operators as operators
 from ..semantics import STRICT, WRAP
-from .matching import Gated, is_zeros
+from .matching import Gated, is_written_input, is_zeros
 from .reader import CONVERT, Rows, argument, aten, rows_of, shape, symbolic, value
 from .sizes import Sizes
 
@@ -50,10 +50,10 @@ class Rewriter:
             self._graph.eliminate_dead_code()
 
     def eager_sum(self, op: Any, table: Any, *args: Any, **kwargs: Any) -> Node:
-        """In place if possible: Inductor then copies the table only if its old values are read."""
+        """In place for an input that the program writes, which then need not be copied."""
         in_place = operators.EAGER_IN_PLACE.get(op)
         before, after = (list(map(symbolic, value(x).stride())) for x in (table, self._at))
-        if in_place is None or before != after:
+        if in_place is None or before != after or not is_written_input(table):
             return self._emit(operators.EAGER[op], table, *args, **kwargs)
         _, *parameters = in_place._schema.arguments
         named = {x.name: x.default_value for x in parameters}

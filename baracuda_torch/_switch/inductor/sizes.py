@@ -4,7 +4,6 @@ from typing import Any
 
 import sympy  # type: ignore[import-untyped]
 import torch
-from torch._guards import detect_fake_mode
 from torch.fx import Graph
 from torch.fx.experimental.symbolic_shapes import StrictMinMaxConstraint
 
@@ -21,9 +20,8 @@ class Sizes:
     """
 
     def __init__(self, graph: Graph, may_guard: bool) -> None:
-        tensors = [value(x) for x in graph.nodes if isinstance(value(x), torch.Tensor)]
-        fake_mode: Any = detect_fake_mode(tensors)
-        self._env = fake_mode.shape_env
+        results = (value(x) for x in graph.nodes if x.op == "call_function")
+        self._env = next(x.fake_mode.shape_env for x in results if hasattr(x, "fake_mode"))
         self._may_guard = may_guard
         self._promised = self._symbols_with_a_promised_range() if self._env else set()
         self._masked: dict[Any, Any] = {}  # A count of True, and the size of its mask.
