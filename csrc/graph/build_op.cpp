@@ -1,5 +1,6 @@
 // What a Graph is made with: its own copy of the edges, and their adjacency in one direction.
 #include "graph/graph_call.h"
+#include "graph/layers.h"
 #include "grouping/kernels.h"
 
 namespace baracuda {
@@ -45,16 +46,26 @@ std::tuple<Tensor, Tensor> valid_edges(Tensor source_ids, Tensor target_ids, int
   return {out_sources.tensor, out_targets.tensor};
 }
 
-Tensor adjacency(Tensor source_ids, Tensor target_ids, int64_t num_targets) {
-  const Call call(kOp, source_ids);
-  const Operand sources = call.contiguous(call.id_list("sources", source_ids));
-  const Operand targets = call.contiguous(call.id_list("targets", target_ids));
-  call.require_same_dtype(sources, targets);
-  require_edge_pairs(kOp, sources, targets);
+[[maybe_unused]] int32_t* int32s(const Tensor& x) {
+  return static_cast<int32_t*>(x.mutable_data_ptr());
+}
+
+// The adjacency of edges whose ends are contiguous, and both -1 or both valid.
+Tensor grouped(const Call& call, const Operand& sources, const Operand& targets,
+               int64_t num_targets) {
   const GraphSize size{0, num_targets, sources.numel};
   const bool wide = sources.dtype == DType::kInt64;
-  require_room(size, wide);
   const Operand flat = call.allocate({Adjacency::size(size.edges, num_targets)}, sources.dtype);
+  if constexpr (kHasCuda) {
+    if (call.stream.target.cuda && !wide &&
+        gpu::is_small(size.edges, num_targets, call.stream.target)) {
+      // The sources are valid already, so any bound will do.
+      const GraphSize bounds{INT32_MAX, num_targets, size.edges};
+      const EdgeList list{{sources.indices()}, {targets.indices()}, size.edges, false, bounds};
+      gpu::group_small(call.stream, list, {nullptr, nullptr, int32s(flat.tensor), nullptr});
+      return flat.tensor;
+    }
+  }
   const MutableAdjacency out(flat.mutable_indices(), size.edges, num_targets);
   const Scratch scratch =
       call.allocate_workspace(group_workspace(size.edges, num_targets, wide, call.stream.target));
@@ -69,9 +80,57 @@ Tensor adjacency(Tensor source_ids, Tensor target_ids, int64_t num_targets) {
   return flat.tensor;
 }
 
+Tensor adjacency(Tensor source_ids, Tensor target_ids, int64_t num_targets) {
+  const Call call(kOp, source_ids);
+  const Operand sources = call.contiguous(call.id_list("sources", source_ids));
+  const Operand targets = call.contiguous(call.id_list("targets", target_ids));
+  call.require_same_dtype(sources, targets);
+  require_edge_pairs(kOp, sources, targets);
+  require_room({0, num_targets, sources.numel}, sources.dtype == DType::kInt64);
+  return grouped(call, sources, targets, num_targets);
+}
+
+// A layer's edges, copied and grouped in one call: the ends, by_target, and perhaps by_source.
+std::tuple<Tensor, Tensor, Tensor, std::optional<Tensor>> layer_edges(
+    Tensor source_ids, Tensor target_ids, int64_t num_sources, int64_t num_targets, bool loops,
+    bool both_ways, bool strict) {
+  const Call call(kOp, source_ids);
+  Operand sources = call.id_list("sources", source_ids),
+          targets = call.id_list("targets", target_ids);
+  require_edge_pairs(kOp, sources, targets);
+  require_room({num_sources, num_targets, sources.numel}, true);
+  const int64_t edges = sources.numel + loops * std::min(num_sources, num_targets);
+  require_graph_size(kOp, "the number of edges", edges);
+  const IdRule rule = strict ? IdRule::kStrict : IdRule::kSkip;
+  const EdgeList list{call.ids_under(rule, sources, num_sources),
+                      call.ids_under(rule, targets, num_targets), sources.numel, loops,
+                      GraphSize{num_sources, num_targets, edges}};
+  const bool wide = needs_wide_positions(std::max({num_sources, num_targets, edges}));
+  const DType dtype = wide ? DType::kInt64 : DType::kInt32;
+  const Operand from = call.allocate({edges}, dtype), to = call.allocate({edges}, dtype);
+  std::optional<Tensor> by_source;
+  if (!call.stream.target.cuda) {
+    cpu::copy_edges(list, from.mutable_indices(), to.mutable_indices());
+  } else if constexpr (kHasCuda) {
+    const int64_t nodes = std::max(num_targets, both_ways * num_sources);
+    if (!wide && gpu::is_small(edges, nodes, call.stream.target)) {
+      const Tensor by_target = call.allocate({Adjacency::size(edges, num_targets)}, dtype).tensor;
+      if (both_ways) by_source = call.allocate({Adjacency::size(edges, num_sources)}, dtype).tensor;
+      gpu::group_small(call.stream, list,
+                       {int32s(from.tensor), int32s(to.tensor), int32s(by_target),
+                        both_ways ? int32s(*by_source) : nullptr});
+      return {from.tensor, to.tensor, by_target, by_source};
+    }
+    gpu::copy_edges(call.stream, list, from.mutable_indices(), to.mutable_indices());
+  }
+  if (both_ways) by_source = grouped(call, to, from, num_sources);
+  return {from.tensor, to.tensor, grouped(call, from, to, num_targets), by_source};
+}
+
 void add_kernels(Library& m) {
   m.impl("_valid_edges", TORCH_BOX(&valid_edges));
   m.impl("_adjacency", TORCH_BOX(&adjacency));
+  m.impl("_layer_edges", TORCH_BOX(&layer_edges));
 }
 
 }  // namespace
@@ -81,6 +140,9 @@ STABLE_TORCH_LIBRARY_FRAGMENT(baracuda, m) {
       "_valid_edges(Tensor sources, Tensor targets, SymInt num_sources, SymInt num_targets, "
       "bool wide, int source_rule=0, int target_rule=0) -> (Tensor, Tensor)");
   m.def("_adjacency(Tensor sources, Tensor targets, SymInt num_targets) -> Tensor");
+  m.def(
+      "_layer_edges(Tensor sources, Tensor targets, int num_sources, int num_targets, bool loops, "
+      "bool both_ways, bool strict) -> (Tensor, Tensor, Tensor, Tensor?)");
 }
 
 BARACUDA_KERNELS(add_kernels)

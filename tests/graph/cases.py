@@ -128,3 +128,6 @@ RECORDS = [
         ],
     ),
 ]
+
+# For the switch's known layers, below autograd.
+RAW_OPERATORS = ["_layer_edges", "_degree_weights", "_spoil_hopeless_"]

@@ -1,7 +1,6 @@
 // The steps of building a graph that come before and after the grouping of its targets.
+#include "graph/cuda/visits.cuh"
 #include "graph/kernels.h"
-#include "graph/tuning.h"
-#include "primitives/cuda/scan.cuh"
 
 namespace baracuda::gpu {
 namespace {
@@ -11,30 +10,19 @@ __global__ void copy_ends(GraphSize size, EdgeArgs args) {
   if (const int64_t edge = global_thread(); edge < size.edges) args.copy(edge, size);
 }
 
-constexpr int kWindow = GraphTuning::kWindowTargets, kWindowWarps = kWindow / 32;
-
-// A block sorts a window of targets by length class, stably. Also clears the flags.
+// A block orders a window of targets. Also clears the flags.
 __global__ __launch_bounds__(kWindow) void order_visits(int64_t targets, MutableAdjacency out) {
   await_earlier_kernels();
-  __shared__ int starts[kWindow], totals[kWindowWarps];  // [class][warp]
-  static_assert((kLengthClasses + 1) * kWindowWarps <= kWindow);
+  __shared__ VisitOrder order;
   const int64_t target = global_thread();
   if (target == 0) {
     out.reordered.set(0, 0);
     out.has_long.set(0, 0);
   }
-  const int length = target < targets ? length_class(out.offsets[target + 1] - out.offsets[target])
-                                      : kLengthClasses;
-  const int bin = length * kWindowWarps + threadIdx.x / 32;
-  const unsigned peers = __match_any_sync(kWholeWarp, length);
-  const int rank = __popc(peers & ((1u << threadIdx.x % 32) - 1));
-  starts[threadIdx.x] = 0;
-  __syncthreads();
-  if (rank == 0) starts[bin] = __popc(peers);
-  __syncthreads();
-  starts[threadIdx.x] = exclusive_sum(starts[threadIdx.x], totals);
-  __syncthreads();
-  if (target < targets) out.visits.set(target - threadIdx.x + starts[bin] + rank, target);
+  const bool is_target = target < targets;
+  const int turn =
+      order.turn(is_target, is_target ? out.offsets[target + 1] - out.offsets[target] : 0);
+  if (is_target) out.visits.set(target - threadIdx.x + turn, target);
 }
 
 // Stores to one address would queue up, so a block makes one, and only while it is news.
