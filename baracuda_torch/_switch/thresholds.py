@@ -32,10 +32,11 @@ THRESHOLDS: dict[str, dict[str, list[Least]]] = {
     "rank": {"cuda": [Least(2**20), Least(2**16, 2**14)], "cpu": [Least(2**13)]},
     "quantile": {"cuda": [Least(2**23)], "cpu": [Least(2**14)]},
     "layer": {"cuda": [Least(2**25, 4)], "cpu": [Least(2**17, 8)]},
-    # Known layers: a sum over neighbours, one that also adds self-loops, attention, and RGCN.
-    "hop": {"cuda": [Least(2**25, 8)], "cpu": [Least(2**17, 8)]},
-    "loops": {"cuda": [Least(2**22)], "cpu": [Least(2**17, 4)]},
-    "attention": {"cuda": [Least(2**21, 4)], "cpu": [Least(2**17, 8)]},
+    # Known layers: a sum over neighbours, GINE's, one that adds self-loops, attention, and RGCN.
+    "hop": {"cuda": [Least(0, 8)], "cpu": [Least(2**17, 8)]},
+    "rectified": {"cuda": [Least(0, 8)], "cpu": [Least(2**17, 8)]},
+    "loops": {"cuda": [Least(0)], "cpu": [Least(2**17, 4)]},
+    "attention": {"cuda": [Least(0)], "cpu": [Least(2**17, 8)]},
     "relations": {"cuda": [Least(0, 4)], "cpu": [Least(2**17, 8)]},
     "pooling": {"cuda": [Least(2**16)], "cpu": [Least(2**12)]},
     # One way for each device. Its elements are for each call that fusing adds, groupings included.

@@ -67,6 +67,14 @@ LAYERS = {
         (Linear(F, 4),),
         [({"eps": 0.3}, "x edges"), ({"train_eps": True}, "x edges"), ({}, "pair pair_edges")],
     ),
+    "GINEConv": (
+        (Linear(F, 4),),
+        [
+            ({"eps": 0.3}, "x edges features"),
+            ({"train_eps": True, "edge_dim": 3}, "x edges narrow"),
+            ({}, "pair pair_edges features"),
+        ],
+    ),
     "RGCNConv": (
         (8 * F, 4, R),
         [

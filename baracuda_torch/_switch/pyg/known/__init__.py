@@ -15,11 +15,11 @@ from ...._core.native import Call
 from ... import report, settings
 from .. import conditions, recomputation, wrappers
 from ..wrappers import DECLINED
-from . import attention, normalised, plain, relations
+from . import attention, gine, normalised, plain, relations
 from .arguments import Kind, inputs_of
 from .identity import Identity
 
-KINDS = (*attention.KINDS, *normalised.KINDS, *plain.KINDS, *relations.KINDS)
+KINDS = (*attention.KINDS, *gine.KINDS, *normalised.KINDS, *plain.KINDS, *relations.KINDS)
 
 
 def install() -> None:

@@ -9,9 +9,9 @@ from torch import Tensor
 from ...._core.checks import FLOATS
 from ...._core.in_place import PLAIN_TYPES
 from ...._core.native import Call
-from ...._ops.edges import group_edges
 from ... import thresholds
 from ...semantics import known_to_be_bad
+from .grouping import layer_edges
 
 Outcome = tuple[Any] | str  # What ``forward`` returns, or why the call is declined.
 
@@ -107,7 +107,7 @@ def _has_kernels(gpu: int) -> bool:
     """False for a card that the library was not built for."""
     ids = torch.zeros(1, dtype=torch.int64, device=f"cuda:{gpu}")
     try:
-        group_edges(ids, ids, 1, 1)
+        layer_edges(ids, ids, 1, 1)
     except torch.OutOfMemoryError:
         raise
     except RuntimeError:

@@ -29,7 +29,7 @@ def _why_not(layer: Any, given: Inputs, loops: bool, weights: Any, size: Any = N
     sizes = given.num_sources, given.num_targets
     if given.num_edges + loops * min(sizes) < max(sizes) * (2 if is_autocast(given.x) else 1):
         return "too few edges for the nodes"
-    return given.why_not("attention", layer.heads * layer.out_channels, size)
+    return given.why_not("attention" if loops else "hop", layer.heads * layer.out_channels, size)
 
 
 def _edges(layer: Any, given: Inputs, loops: bool, *tables: Tensor) -> Edges:

@@ -11,6 +11,7 @@ DIGESTS = {
     "c1a7a8c002e0ddc4",  # GATConv 2.6.0
     "137a5c1d34a88449",  # GATv2Conv 2.6.0
     "a70ffd3ceaac9092",  # TransformerConv 2.6.0
+    "42d34888c6dd1d0c",  # GINEConv 2.6.0
     "13cd97140b9433a4",  # GCNConv 2.6.0
     "18c26defda8edd5c",  # LGConv 2.6.0
     "e98d35439d2e2faa",  # APPNP 2.6.0
@@ -23,6 +24,7 @@ DIGESTS = {
     "e942b121d1b5ab36",  # GATConv 2.7.0
     "4d50cc0458ca6b2a",  # GATv2Conv 2.7.0
     "9da3506b2eedea5a",  # TransformerConv 2.7.0
+    "2d433a042574bf88",  # GINEConv 2.7.0
     "e6521483128167fb",  # GCNConv 2.7.0
     "2c8481dfc72bf544",  # LGConv 2.7.0
     "6a13552d44fbbede",  # APPNP 2.7.0
@@ -35,6 +37,7 @@ DIGESTS = {
     "85d6c8c4984168f3",  # GATConv 2.8.0
     "715f9923cb6b5d91",  # GATv2Conv 2.8.0
     "8613e1dd746feb62",  # TransformerConv 2.8.0
+    "9e5f18964836b408",  # GINEConv 2.8.0
     "17d6abe50a5c2cdb",  # GCNConv 2.8.0
     "10bf03c54668ec65",  # LGConv 2.8.0
     "77cecf06f2fcff2f",  # APPNP 2.8.0

@@ -1,13 +1,33 @@
-"""A layer's edges, grouped and weighted with no wait for the GPU."""
+"""A layer's edges, grouped and weighted with no wait for the GPU, and in few launches."""
+
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...._ops.edges import Edges, group_edges
-from ...._ops.segment import index_select, segment_sum
-from ...semantics import STRICT
+from ...._core.native import Call, native_op
+from ...._errors import raise_if_out_of_memory
+from ...._ops.edges import Edges
 
-_SKIP = 3
+
+def _direct(name: str) -> Call:
+    """An operator that has no gradient, and serves ordinary tensors only."""
+    op = native_op(name)
+    run = getattr(op, "_op", op)
+
+    def call(*args: Any) -> Any:
+        try:
+            return run(*args)
+        except RuntimeError as error:
+            raise_if_out_of_memory(error)
+            raise
+
+    return call
+
+
+_layer_edges = _direct("_layer_edges")
+_degree_weights = _direct("_degree_weights")
+_spoil_hopeless = _direct("_spoil_hopeless_")
 
 
 def layer_edges(
@@ -20,19 +40,8 @@ def layer_edges(
     strict: bool = True,
 ) -> Edges:
     """With ``loops``, the given self-loops are skipped, and one for each node follows the rest."""
-    sizes, rule = (num_sources, num_targets), STRICT if strict else _SKIP
-    if loops:
-        is_loop = sources == targets
-        if sources.is_cuda:
-            group_edges(
-                *(x.masked_fill(is_loop, 0) for x in (sources, targets)), *sizes, rule, rule
-            )
-        nodes, rule = torch.arange(min(sizes), device=sources.device), _SKIP
-        sources, targets = (
-            torch.cat([x.masked_fill(is_loop, -1), nodes]) for x in (sources, targets)
-        )
-    edges = group_edges(sources, targets, *sizes, rule, rule)
-    return edges._replace(by_source=edges.group_by_source()) if both_ways else edges
+    tensors = _layer_edges(sources, targets, num_sources, num_targets, loops, both_ways, strict)
+    return tuple.__new__(Edges, (*tensors, num_sources, num_targets))
 
 
 def offsets_of(edges: Edges) -> Tensor:
@@ -44,14 +53,9 @@ def degree_weights(
     sources: Tensor, targets: Tensor, offsets: Tensor, symmetric: bool, dtype: torch.dtype
 ) -> Tensor:
     """For each edge, one over its target's degree, or over the root of both ends' product."""
-    degrees = offsets.diff().to(torch.promote_types(dtype, torch.float32))
-    scales = (degrees.rsqrt() if symmetric else 1 / degrees).masked_fill(degrees == 0, 0)
-    weights = scales[targets]
-    return (weights * scales[sources] if symmetric else weights).to(dtype)
+    return _degree_weights(sources, targets, offsets, symmetric, dtype)
 
 
 def spoil_hopeless(scores: Tensor, edges: Edges) -> None:
     """Put NaN among a target's scores if all are -inf, since PyTorch Geometric then gives NaN."""
-    segments = edges.segments()
-    hopes = segment_sum((scores.detach() != -torch.inf).to(scores.dtype), segments)
-    scores.data.add_(index_select(0 / hopes, 0, segments))
+    _spoil_hopeless(scores.detach(), edges.by_target, edges.num_targets)

@@ -40,14 +40,14 @@ def _gin(layer: Any, given: Inputs, size: Any) -> Outcome:
     if reason := given.why_not("hop", x.shape[1], size):
         return reason
     scale = 1 + layer.eps
-    if _is_own_scale(scale, given):
+    if is_own_scale(scale, given):
         out = _hops(layer, given)(x, scale)
     else:
         out = _hops(layer, given)(x) + scale * given.own
     return (layer.nn(out),)
 
 
-def _is_own_scale(scale: Any, given: Inputs) -> bool:
+def is_own_scale(scale: Any, given: Inputs) -> bool:
     """Whether a hop can add this multiple of each node's own row."""
     x = given.x
     if type(scale) is not Tensor or scale.requires_grad or given.own is not x:
