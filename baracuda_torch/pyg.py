@@ -1,7 +1,7 @@
-"""Aggregations for the ``aggr=`` argument of any PyTorch Geometric layer.
+"""For PyTorch Geometric: ``pad_batch``, and aggregations for the ``aggr=`` of any layer.
 
-Each is PyTorch Geometric's class of the same name, run on this package's kernels. Called
-directly, each also takes a ``Segments`` as its ``index``.
+Each aggregation is PyTorch Geometric's class of the same name, run on this package's kernels.
+Called directly, each also takes a ``Segments`` as its ``index``.
 
 Example:
     >>> from torch_geometric.nn import SAGEConv
@@ -31,6 +31,8 @@ except ModuleNotFoundError as error:
         "baracuda_torch.pyg needs PyTorch Geometric: pip install torch-geometric", name=error.name
     ) from error
 
+from ._padding import pad_batch
+
 __all__ = [
     "MaxAggregation",
     "MeanAggregation",
@@ -38,6 +40,7 @@ __all__ = [
     "MinAggregation",
     "QuantileAggregation",
     "SumAggregation",
+    "pad_batch",
 ]
 
 

@@ -63,7 +63,13 @@ def test_unedited_model_learns_alike_and_repeats_under_the_switch(device):
     (first, plain), (_, switched) = re.findall(r"loss ([\d.]+) -> ([\d.]+)", output)
     assert float(plain) < float(first) and abs(float(switched) - float(plain)) <= 1e-3
     assert re.search(r"^enable.*two runs agree$", output, re.MULTILINE)
-    assert "aggregate (" in output
+    assert "whole layer (" in output
+
+
+def test_replayed_batches_train_as_the_unpadded_ones_do(device):
+    output = run_example("replayed_batches.py", device, "--steps", "20", "--graphs", "16")
+    (first, last), _ = re.findall(r"loss ([\d.]+) -> ([\d.]+)", output)
+    assert float(last) < float(first) and output.splitlines()[-1].startswith("the losses agree")
 
 
 def test_plans_match_pytorch(device):
