@@ -2,18 +2,24 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any, NamedTuple
 
+from .._core.torch_private import transforms_active
 from .planning import planner
 from .planning.plan import Plan
 from .tracing.guards import Guards, Slot
 from .tracing.modes import apart_from_the_program
+from .tracing.numbers import Numbers
+from .tracing.symbolic import SymbolicNumbers
 from .tracing.trace import Abandon, Value
 from .tracing.tracer import Known, Tracer
 
 # A trace takes milliseconds. With this many kept, only one miss in so many makes another.
 _MOST_TRACES = 16
 _MISSES_FOR_A_TRACE = 64
+# A call of `propagate` is always traced, and one function may serve layers of many widths.
+_MOST_PUBLIC_TRACES = 128
 # After this many, floats are inputs and not constants. One of them may change at every step.
 _TRACES_WITH_FIXED_FLOATS = 4
 
@@ -62,7 +68,8 @@ class Plans:
             if is_rationed and self._misses % _MISSES_FOR_A_TRACE:
                 return "it changes too often"
             entry = _traced(roots, how, is_public or len(entries) >= _TRACES_WITH_FIXED_FLOATS)
-            self._entries = entry, *self._entries[: _MOST_TRACES - 1]
+            most = _MOST_PUBLIC_TRACES if is_public else _MOST_TRACES
+            self._entries = entry, *self._entries[: most - 1]
             if (objects := entry.guards.fetch(roots)) is None:
                 return "it changes too often"
         return entry.plan if isinstance(entry.plan, str) else (entry, objects)
@@ -70,45 +77,54 @@ class Plans:
 
 def _traced(roots: Sequence[Any], message: Message, floats_vary: bool) -> Entry:
     """Code that names a size, as ``view(5000, -1)`` does, gets a plan for that size alone."""
-    general, is_final = _attempt(roots, message, True, floats_vary)
+    numbers = partial(Numbers, floats_vary=floats_vary)
+    general, is_final = _attempt(roots, message, partial(numbers, has_symbols=True))
     if is_final or roots[2][0] < 2:  # One edge would pass for a dim that broadcasts.
         return general
-    exact, _ = _attempt(roots, message, False, floats_vary)
+    exact, _ = _attempt(roots, message, partial(numbers, has_symbols=False))
     return general if isinstance(exact.plan, str) else exact
 
 
-def _outnumbered(counts: tuple[int, int, int]) -> tuple[bool, bool]:
-    edges, sources, targets = counts
-    return edges >= sources, edges >= targets
+def plan_once(roots: Sequence[Any], message: Message) -> tuple[Entry, list[Any]] | str:
+    """As ``Plans.find``, for the fake tensors of one of PyTorch's tracers. Nothing is kept."""
+    entry, _ = _attempt(roots, message, partial(SymbolicNumbers, opens_widths=True))
+    if isinstance(entry.plan, str):
+        entry, _ = _attempt(roots, message, partial(SymbolicNumbers, opens_widths=False))
+    if isinstance(entry.plan, str):
+        return entry.plan
+    objects = entry.guards.fetch(roots, checked=False)
+    assert objects is not None
+    return entry, objects
 
 
 def _attempt(
-    roots: Sequence[Any], message: Message, has_symbols: bool, floats_vary: bool
+    roots: Sequence[Any], message: Message, numbers: Callable[[Tracer], Numbers]
 ) -> tuple[Entry, bool]:
+    """An entry, and whether a trace for the present sizes would do no better."""
+    is_public, is_transformed = message.edges is not None, transforms_active()
     with (
         apart_from_the_program(),
-        closing(
-            Tracer(roots, message.known, has_symbols, floats_vary, message.edges is not None)
-        ) as tracer,
+        closing(Tracer(roots, message.known, numbers, is_public, is_transformed)) as tracer,
     ):
         trace, guards = tracer.trace, tracer.reading.guards
         try:
             result = message.run(tracer)
+            tracer.numbers.check_plannable()
         except Abandon as reason:
-            return Entry(guards, str(reason)), True
+            # An int that equals a count by chance was taken for it.
+            return Entry(guards, str(reason)), not is_public
         except Exception as error:  # The code's own, which it will raise again when it really runs.
             return Entry(guards, f"{RAISES} {type(error).__name__} when traced"), False
-        is_dense = tracer.reading.observe(_outnumbered, Slot(2))
+        is_dense = tracer.numbers.outnumbered()
         dense = {end for end, flag in zip((trace.sources, trace.targets), is_dense) if flag}
         rules = planner.Rules(
             dense, message.shortest_row, trace.input(message.edges) if message.edges else None
         )
         try:
-            plan = planner.plan(trace, result, rules, tracer.numbers.fixed)
+            plan = planner.plan(trace, result, rules, tracer.numbers)
         except Exception as error:  # Nothing has run yet, so the program need not suffer for it.
             return Entry(guards, f"the planner failed with {error!r}"), True
     if not plan.pieces:
-        return Entry(
-            guards, f"nothing to fuse around {', '.join(plan.unfused) or 'its steps'}"
-        ), False
+        steps = ", ".join(plan.unfused) or "its steps"
+        return Entry(guards, f"nothing to fuse around {steps}"), False
     return Entry(guards, plan, result.requires_grad), True

@@ -56,7 +56,7 @@ def weight_dims(factor: Sequence[object], rows: Sequence[object]) -> int | None:
 def factor_pairs(x: Expression) -> list[tuple[Any, Any]]:
     """The operands of a product, in both orders."""
     x = unwidened(x)
-    return list(permutations(x.operands)) if x.step == "mul" else []
+    return list(dict.fromkeys(permutations(x.operands))) if x.step == "mul" else []
 
 
 def weighted_rows(x: Expression) -> WeightedRows | None:

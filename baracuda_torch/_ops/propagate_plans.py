@@ -1,20 +1,23 @@
 """Runs ``propagate`` from a plan, traced from the message's own code."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from .._core.checks import FLOATS
+from .._core.torch_private import hidden_from_dynamo
 from .._errors import unsupported
-from .._messages.cache import RAISES, Message, Plans
+from .._messages.cache import RAISES, Message, Plans, plan_once
 from .._messages.planning import reductions
 from .._messages.tracing.guards import Slot
-from .._messages.tracing.modes import surroundings
+from .._messages.tracing.modes import is_faking, surroundings
 from .._messages.tracing.stand_ins import TensorStandIn, subject_of
 from .._messages.tracing.trace import Value
 from .._messages.tracing.tracer import Tracer
+from .._messages.tracing.widening import widen
 from .edges import Edges
 from .propagate_rows import OP, SOURCE, TARGET, gather_rows, reduce_rows
 
@@ -24,13 +27,9 @@ _EDGES, FIRST_ROOT = Slot(3), 4
 Rows = Callable[[Tracer], Any]  # Calls the message on stand-ins.
 
 
-@lru_cache(maxsize=1024)
-def _plans(key: Hashable) -> Plans:
-    return Plans()
-
-
+@hidden_from_dynamo
 def run_planned(
-    key: Hashable,
+    plans: Callable[[Hashable], Plans],
     rows: Rows,
     roots: Sequence[Any],
     edges: Edges,
@@ -40,31 +39,36 @@ def run_planned(
     for_training: Callable[[], Edges],
     unplanned: Callable[[], Tensor],
 ) -> Tensor:
-    """Reduce what ``rows`` makes of ``roots``. Calls with one ``key`` have equal ``rows``."""
+    """Reduce what ``rows`` makes of ``roots``. ``plans`` keeps those of this message, by a key."""
     counts = edges.sources.shape[0], edges.num_sources, edges.num_targets
-    found = _plans((key, reduce, surroundings(edges.sources.device))).find(
-        (edges.sources, edges.targets, counts, edges, *roots),
-        lambda: Message(partial(_trace, rows, reduce), {}, edges=_EDGES),
-    )
+    roots = edges.sources, edges.targets, counts, edges, *roots
+
+    def message() -> Message:
+        return Message(partial(_trace, rows, reduce), {}, edges=_EDGES)
+
+    if is_faking():
+        found = plan_once(roots, message())
+    else:
+        found = plans((reduce, surroundings(edges.sources.device))).find(roots, message)
     if isinstance(found, str):
         # A lone edge cannot always be told from a dim that broadcasts, and takes no memory.
-        must_fuse = must_fuse and counts[0] > 1 and 0 not in counts
+        must_fuse = must_fuse and not (type(counts[0]) is int and counts[0] < 2)
         if must_fuse and not found.startswith(RAISES):
-            raise _refusal(found)
+            raise refusal(found)
         result = unplanned()  # The message's own error comes first.
         if must_fuse and result.numel():
-            raise _refusal(found)
+            raise refusal(found)
         return result
     entry, objects = found
     plan: Any = entry.plan
     if must_fuse and plan.unfused:
-        raise _refusal(", ".join(dict.fromkeys(plan.unfused)))
+        raise refusal(", ".join(dict.fromkeys(plan.unfused)))
     if entry.requires_grad:
         objects[_EDGES.index] = for_training()
     return plan.run(objects)
 
 
-def _refusal(step: str) -> Exception:
+def refusal(step: str) -> Exception:
     return unsupported(OP, "with must_fuse every step must fuse", step)
 
 
@@ -88,15 +92,18 @@ def _trace(rows_of: Rows, reduce: str | None, tracer: Tracer) -> Value:
     trace.checked_ends.update((trace.sources, trace.targets))
     result = rows_of(tracer)
     rows = subject_of(result) if type(result) is TensorStandIn else None
-    if rows is None or not trace.is_per_edge(rows) or rows.dtype not in FLOATS:
-        raise TypeError("reduce_rows names the rule")
+    if rows is None or not trace.is_per_edge(rows) or rows.dtype not in FLOATS or 0 in rows.shape:
+        raise ValueError("reduce_rows will name the broken rule, or return an empty tensor")
     count = trace.node_counts[trace.targets] if reduce else trace.edge_count
     fake = trace.empty((count.fake, *rows.shape[1:]), rows.dtype)
     name = reductions.SCATTER if reduce else reductions.KEPT_EDGES
     arguments = rows, trace.targets, 0, count, reduce
-    value = trace.value(name, _reduce, arguments, {"edges": trace.input(_EDGES)}, fake)
-    return tracer.tensors.add(value)
+    value = trace.value(
+        name, _reduce, arguments, {"edges": trace.input(_EDGES), "dtype": rows.dtype}, fake
+    )
+    widen(trace, tracer.tensors.add(value))
+    return value
 
 
-def _reduce(rows: Tensor, *scatter_arguments: Any, edges: Edges) -> Tensor:
-    return reduce_rows(rows, edges, scatter_arguments[-1])
+def _reduce(rows: Tensor, *scatter_arguments: Any, edges: Edges, dtype: torch.dtype) -> Tensor:
+    return reduce_rows(rows, edges, scatter_arguments[-1]).to(dtype)

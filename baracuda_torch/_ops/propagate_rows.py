@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from .._core.checks import FLOATS, check, check_dtype
+from .._core.checks import FLOATS, check_dtype
+from .._core.tracing import check_same_size
 from .._errors import invalid
 from .._messages.program import Place
 from .._messages.terms import operand
@@ -39,9 +39,10 @@ def reduce_rows(rows: Any, edges: Edges, reduce: str | None) -> Tensor:
     if not isinstance(rows, Tensor):
         raise invalid(OP, "message must return a tensor", type(rows).__name__)
     check_dtype(OP, "the result of message", rows.dtype, FLOATS)
-    if not torch.jit.is_tracing():  # The kernel checks too, in its own terms.
-        rule = "the result of message must have a row for each edge"
-        check(rows.dim() > 0 and rows.shape[0] == edges.sources.shape[0], OP, rule, rows.shape)
+    if rows.dim() == 0:
+        raise invalid(OP, "the result of message must have a row for each edge", "shape []")
+    rule = "the result of message must have a row for each of the graph's {} edges"
+    check_same_size(OP, rule, rows.shape[0], edges.sources.shape[0])
     return _REDUCERS[reduce, rows.dtype](edges, rows)
 
 

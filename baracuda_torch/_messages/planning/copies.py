@@ -14,7 +14,7 @@ from ..._core.torch_private import hidden_from_dynamo
 _LEAST_SHARED_BYTES = 2**26
 _AS_INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
-# The memory of each large tensor's last copy, while something else keeps that, and its stream.
+# The memory of each tensor's last copy, while something else keeps that, and its stream.
 _last_copies = WeakIdKeyDictionary()
 
 
@@ -30,9 +30,14 @@ class _InPlaceOf(Function):
         return grad, None
 
 
+def no_view(x: Tensor) -> Tensor:
+    """``x``, without autograd's rules for views, which refuse ``detach_`` and some writes."""
+    return _InPlaceOf.apply(x, x.detach())
+
+
 def copy_of(x: Tensor) -> Tensor:
     """A copy that nothing writes to. Layers that are given the same edge features share one."""
-    if x.nbytes < _LEAST_SHARED_BYTES or not x.is_contiguous():
+    if (x.is_cuda and x.nbytes < _LEAST_SHARED_BYTES) or not x.is_contiguous():
         return x.clone()
     if x.is_cuda and torch.cuda.is_current_stream_capturing():
         return x.clone()

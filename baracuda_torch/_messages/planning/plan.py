@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from ..tracing.guards import Slot
 from ..tracing.trace import INPUT, Value, map_values
+from .memory import Excess
 
 
 class _Instruction(NamedTuple):
@@ -16,9 +17,14 @@ class Plan:
     """``pieces`` names each fused call, and ``unfused`` each step that ran on real rows."""
 
     def __init__(
-        self, values: list[Value], result: Value, pieces: list[str], unfused: list[str]
+        self,
+        values: list[Value],
+        result: Value,
+        pieces: list[str],
+        unfused: list[str],
+        excess: Excess,
     ) -> None:
-        self.pieces, self.unfused = tuple(pieces), tuple(unfused)
+        self.pieces, self.unfused, self.excess = tuple(pieces), tuple(unfused), excess
         # Results lie after the trace's inputs, however many those are.
         slots = {value: Slot(i - len(values)) for i, value in enumerate(values)}
 

@@ -25,14 +25,15 @@ from ..expression import GATHER, STORED, Expression
 from ..lowering import Leaf, lower
 from ..program import Place, Result
 from ..tracing import calls
+from ..tracing.numbers import Numbers
 from ..tracing.trace import INPUT, Trace, Value, map_values
-from . import pieces, reductions
-from .copies import copy_of
+from . import memory, pieces, reductions
+from .copies import copy_of, no_view
 from .merging import FormulaCall, with_merged_formulas
 from .plan import Plan
 from .reader import Reader, row_size, unviewed
 from .reductions import IntoNodes
-from .saving import gradient_receivers, newly_saved
+from .saving import gradient_receivers, saved_operands
 
 
 class Rules(NamedTuple):
@@ -51,7 +52,7 @@ class Rules(NamedTuple):
     edges: Value | None = None
 
 
-def plan(trace: Trace, result: Value, rules: Rules, fixed: Callable[[Value], Any]) -> Plan:
+def plan(trace: Trace, result: Value, rules: Rules, numbers: Numbers) -> Plan:
     effects = [value for value in trace.values if value.has_effect]
     # What the program can get hold of is real, and every later step goes through it.
     given_out = [result, *(x for store in effects if store.name == "store" for x in store.inputs)]
@@ -61,10 +62,14 @@ def plan(trace: Trace, result: Value, rules: Rules, fixed: Callable[[Value], Any
             trace.checked_ends.add(found.ids)
     known = _Known(frozenset(escaped), frozenset(), 0)
     while True:
-        cut = _Cut(trace, rules, escaped, known, fixed)
+        cut = _Cut(trace, rules, escaped, known, numbers.fixed)
         final = [cut.real(value) for value in (*effects, result)][-1]
         if (learnt := cut.learnt()) == known:
-            return Plan(with_merged_formulas(cut.calls), final, cut.pieces, cut.unfused)
+            for call in cut.calls:
+                if call.function is torch.reshape and type(call.args[-1]) is tuple:
+                    call.args = *call.args[:-1], numbers.with_open_sizes(call.args[-1])
+            excess = cut.excess()
+            return Plan(with_merged_formulas(cut.calls), final, cut.pieces, cut.unfused, excess)
         known = learnt
 
 
@@ -91,6 +96,8 @@ class _Cut:
         self._real: dict[Value, Value] = {}
         self._emitted: dict[Any, Any] = {}
         self._held_ends = set(known.held_ends)
+        self._read_backward: list[Expression] = []
+        self._as_they_were: list[Value] = []
         self.calls: list[Value] = []
         self.pieces: list[str] = []
         self.unfused: list[str] = []
@@ -102,6 +109,14 @@ class _Cut:
         held = self._known.held | computed
         return _Known(held, frozenset(self._held_ends), max(self._known.pieces, len(self.pieces)))
 
+    def excess(self) -> memory.Excess:
+        if not self._stands_in:
+            return memory.Excess()
+        formulas = (x.function for x in self.calls if isinstance(x.function, FormulaCall))
+        keeps_grouping = any(formula.has_gradient for formula in formulas)
+        made = self._real, self._as_they_were, self._read_backward
+        return memory.excess(self._trace, *made, keeps_grouping)
+
     def real(self, value: Value) -> Value:
         """The call that leaves ``value`` in memory."""
         if value.name == INPUT:
@@ -112,9 +127,12 @@ class _Cut:
 
     def _ordinary(self, value: Value) -> Value:
         args, kwargs = map_values(self.real, (value.args, value.kwargs))
+        if value.name == "moved linear" and value.args[1].requires_grad:
+            args = self._safe(value.args[0]), *args[1:]  # PyTorch saves the result of a `cat`.
         self.calls.append(Value(value.name, value.function, args, kwargs, value.fake))
         self.calls[-1].has_effect = value.has_effect
-        is_own_step = value.name not in calls.POINTWISE | calls.ALIASES | {"moved linear"}
+        self._as_they_were.append(value)
+        is_own_step = value.name not in calls.POINTWISE | calls.ALIASES | {"moved linear", "masked"}
         reads_rows = any(self._trace.is_per_edge(x) and x.dtype in FLOATS for x in value.inputs)
         if (is_own_step and reads_rows) or any(map(self._made_for_this, value.inputs)):
             self.unfused.append(value.name)
@@ -168,8 +186,12 @@ class _Cut:
             return self._formula(self._reader.describe(value.inputs[0]), Place.EDGE, value)
         if value.name == reductions.EDGE_SOFTMAX:
             return self._softmax(value)
-        if value.name in (*calls.POINTWISE, "linear") and value.fake.is_contiguous():
+        is_laid_out = value.fake.is_contiguous() or not self._stands_in
+        if value.name in (*calls.POINTWISE, "linear") and is_laid_out:
             return self._rows(value)
+        if value.name in calls.ALIASES and not self._stands_in:  # Such as one column of a product.
+            x = self._reader.expand(value)
+            return self._rows(value) if x and unviewed(x).step not in (GATHER, STORED) else None
         return None
 
     def _pays(self, x: Expression | Value) -> bool:
@@ -215,7 +237,7 @@ class _Cut:
         fused = fused or self._over_total(x, found, value)
         fused = fused or self._formula(x, place, value, found.reduce)
         if fused and found.start:
-            return self._emit(torch.add, self.real(found.start), fused)
+            return self._emit(torch.add, fused, self.real(found.start))  # In the strides of fused.
         return fused
 
     def _over_total(self, x: Expression, found: IntoNodes, value: Value) -> Value | None:
@@ -245,11 +267,16 @@ class _Cut:
         regroups = len(factors) > 1 or scale != 1
         if regroups and (not factors or any(factor.shape == x.shape for factor in factors)):
             return None
+        # Only a formula makes no tensor on the way, and hides a skipped edge's NaN from gradients.
+        widths = value.dtype, accumulator_of(value.dtype)
+        are_ready = all(unviewed(y).step == STORED and y.dtype in widths for y in factors)
+        if not self._stands_in and (regroups or not are_ready):
+            return None
         if not is_sum and (regroups or value.requires_grad or not self._stands_in):
             return None
         if rows.dtype != value.dtype and rows.ids.origin not in self._rules.dense_ends:
             return None
-        saved = newly_saved(x)
+        saved = self._newly_saved(x)
         table = self._table(rows, value.dtype, saved)
         weight = self._weight(factors, scale, x, saved) if factors else None
         edges, mean = self._edges(), found.reduce == "mean"
@@ -268,6 +295,7 @@ class _Cut:
         dims = max(forms.weight_dims(factor.shape, x.shape) or 1 for factor in factors)
         # A product of factors could leave the range of float16.
         dtype = x.dtype if len(factors) == 1 and scale == 1 else accumulator_of(x.dtype)
+        dtype = dtype if self._stands_in else factors[0].dtype
         weights = []
         for factor in factors:
             stored = unviewed(factor)
@@ -280,7 +308,8 @@ class _Cut:
 
     def _within_rows(self, dims: set[int], value: Value) -> Value | None:
         x = self._reader.describe(value.inputs[0])
-        if not any(part.step == GATHER for part in x.parts()) or not self._pays(x):
+        has_gathers = any(part.step == GATHER for part in x.parts())
+        if self._stands_in and not (has_gathers and self._pays(x)):
             return None
         sums_last = value.name == "sum" and dims == {len(x.shape) - 2}
         if sums_last and (fused := self._score(x, value)):
@@ -299,7 +328,7 @@ class _Cut:
         converts = any(rows.dtype != value.dtype for rows in by_ids.values())
         if converts and not by_ids.keys() <= self._rules.dense_ends:
             return None
-        saved = newly_saved(x)
+        saved = self._newly_saved(x)
         a, b = (self._table(by_ids[end], value.dtype, saved) for end in self._ends())
         if not attended:
             return self._piece("edge_dot", dot_ends, a, b, self._edges())
@@ -318,7 +347,7 @@ class _Cut:
         row = tuple(1 if dim in gone else size for dim, size in enumerate(row))
         places = tuple(map(self._place, leaves))
         result = Result(term, into, value.dtype, reduce, row if gone else None, self._stands_in)
-        saved = newly_saved(x, reduce in ("max", "min"))
+        saved = self._newly_saved(x, reduce in ("max", "min"))
         receivers = gradient_receivers(x)
         operands = [self._operand(leaf, saved, leaf.expression.key in receivers) for leaf in leaves]
         formula = FormulaCall(result, places, lowered.row, bool(receivers))
@@ -350,12 +379,19 @@ class _Cut:
             self._held_ends.add(end)  # Its rows take less memory than the table.
         return self._kept(rows.table, table, {rows.table})
 
+    def _newly_saved(self, x: Expression, recomputed: bool = False) -> set[Any]:
+        saved, new = saved_operands(x, recomputed)
+        self._read_backward += (part for part in x.parts() if part.key in saved)
+        return new
+
     def _kept(self, x: Expression, tensor: Value, saved: set[Any]) -> Value:
-        """``tensor``, which holds ``x``, or a copy if the program could overwrite what is saved."""
-        if not self._stands_in or x not in saved or tensor is not self.real(x.origin):
-            return tensor
-        is_exposed = any(y.name == INPUT or y in self._escaped for y in x.origin.aliased())
-        return self._emit(copy_of, tensor) if is_exposed else tensor
+        """``tensor``, which holds ``x``, made safe if it is saved."""
+        return self._safe(x.origin) if x in saved and tensor is self.real(x.origin) else tensor
+
+    def _safe(self, x: Value) -> Value:
+        """``x`` in memory, as a copy if the program could overwrite it before the backward pass."""
+        is_exposed = any(y.name == INPUT or y in self._escaped for y in x.aliased())
+        return self._emit(copy_of, self.real(x)) if self._stands_in and is_exposed else self.real(x)
 
     def _as(self, x: Value, dtype: torch.dtype) -> Value:
         return self.real(x) if x.dtype == dtype else self._emit(Tensor.to, self.real(x), dtype)
@@ -364,7 +400,9 @@ class _Cut:
         return x if row == wanted else self._emit(torch.reshape, x, (-1, *wanted))
 
     def _shaped(self, fused: Value, row: tuple[int, ...], value: Value) -> Value:
-        return self._reshaped(fused, row, value.shape[1:])
+        shaped = self._reshaped(fused, row, value.shape[1:])
+        is_seen_as_view = self._stands_in and shaped is not fused and value in self._escaped
+        return self._emit(no_view, shaped) if is_seen_as_view else shaped
 
 
 def _sum(x: Tensor, weight: Tensor | None, edges: Any, mean: bool) -> Tensor:

@@ -16,12 +16,19 @@ from ..._core.checks import FLOATS
 from ..._ops.edges import accumulator_of
 from ..expression import CAST, GATHER, STORED, VIEW, Expression
 from ..tracing import calls
+from ..tracing.numbers import as_tensor
 from ..tracing.trace import Trace, Value
 from . import pointwise
 from .pieces import is_read, only_rows
+from .reductions import summed_dims
+from .saving import stored_behind_views
 
 # An operand with rows this many times shorter is computed once for each edge, not for each column.
 _NARROWER = 8
+# A sum of up to this many elements, such as a vector's, is written out. Its result is not stored.
+_SHORT_SUM = 4
+_TESTS = {"gt", "ge", "lt", "le", "eq", "ne", *calls.LOGICAL}
+_MAY_COPY = {"reshape", "flatten", "contiguous"}
 
 
 def row_size(x: Value | Expression) -> int:
@@ -32,8 +39,10 @@ def unviewed(x: Expression) -> Expression:
     return unviewed(x.operands[0]) if x.step == VIEW else x
 
 
-def _fills(x: Value, result: Value) -> bool:
-    return x.is_tensor and x.shape == result.shape
+def _may_be_test(value: Value) -> bool:
+    """Whether ``value`` compares floats, joins comparisons, or is a view of such a mask."""
+    is_view = value.name in (*calls.RESHAPES, "getitem") and len(value.inputs) == 1
+    return value.dtype == torch.bool and (is_view or value.name in _TESTS)
 
 
 class _NoExpression(Exception):
@@ -79,7 +88,7 @@ class Reader:
     def _expand(self, value: Value) -> Expression | None:
         if not self._trace.is_per_edge(value) or not value.inputs or not row_size(value):
             return None
-        if value.dtype not in FLOATS and value.name not in ("gt", "ge", "lt", "le", "eq", "ne"):
+        if value.dtype not in FLOATS and not _may_be_test(value):
             return None
         try:
             if gathered := self._gathered(value):
@@ -88,6 +97,8 @@ class Reader:
                 return self._pointwise(step, value, value)
             if value.name == "linear":
                 return self._linear(value)
+            if value.name == "sum":
+                return self._short_sum(value)
             return self._rearranged(value)
         except _NoExpression:
             return None
@@ -103,7 +114,7 @@ class Reader:
         if type(ids) is not Value or ids not in trace.checked_ends or ids in self._held_ends:
             return None
         # Kernels would first copy a strided table, which must not cost more than its rows.
-        cheap = ids in self._dense_ends or table.fake.is_contiguous()
+        cheap = trace.is_public or ids in self._dense_ends or table.fake.is_contiguous()
         return (table, ids) if cheap and table.shape[0] == trace.node_counts[ids].fake else None
 
     def _rows(self, table: Value, ids: Value, origin: Value | None = None) -> Expression:
@@ -113,13 +124,28 @@ class Reader:
 
     def _pointwise(self, step: pointwise.Step, result: Value, origin: Value | None) -> Expression:
         name, given = step
-        if any(type(x) is Value and x.name != "expand" and _fills(x, result) for x in given):
-            given = tuple(self._unexpanded(x) for x in given)
-        if name in pointwise.WITH_CONSTANTS:
-            operands = self._operand(given[0], result), *map(self._constant, given[1:])
-        else:
-            operands = tuple(self._operand(x, result) for x in given)
+        plain = tuple(map(self._unexpanded, given))
+        shapes = [x.shape for x in plain if type(x) is Value and x.is_tensor]
+        if torch.broadcast_shapes(*shapes) == result.shape:
+            given = plain
+        count = len(given) - pointwise.settings_of(name)
+        operands = tuple(self._operand(x, result) for x in given[:count])
+        operands += tuple(map(self._constant, given[count:]))
+        if name in _TESTS or name.startswith("clamp"):
+            operands = self._as_compared(operands)
         return Expression(name, operands, result.shape, result.dtype, origin)
+
+    def _as_compared(self, operands: tuple[Any, ...]) -> tuple[Any, ...]:
+        """PyTorch rounds a number, or a 0-dim tensor, to the dtype that it is compared with."""
+        dtype = next(x.dtype for x in operands if isinstance(x, Expression) and x.shape)
+
+        def rounded(x: Any) -> Any:
+            if not isinstance(x, Expression):
+                return torch.tensor(x, dtype=torch.float64, device="cpu").to(dtype).item()
+            is_ready = x.shape or x.dtype == dtype
+            return x if is_ready else self.stored(self._call("to", Tensor.to, x.origin, dtype))
+
+        return tuple(map(rounded, operands)) if dtype in FLOATS else operands
 
     def _unexpanded(self, x: Any) -> Any:
         expands = type(x) is Value and x.name == "expand" and x not in self._held
@@ -138,9 +164,13 @@ class Reader:
         if type(x) is not Value:
             return self._constant(int(x) if type(x) is bool else x)
         floats = accumulator_of(result.dtype) if result.dtype in FLOATS else None
-        if not x.is_tensor:
-            options = {"dtype": floats or torch.float64, "device": trace.device}
-            return self.stored(trace.call("full", torch.full, (), x, **options))
+        if not x.is_tensor or (x.fake.device != trace.device and not x.shape and x.dtype in FLOATS):
+            # A comparison is made in the width of its tensor.
+            dtypes = [
+                y.dtype for y in result.inputs if y.is_tensor and y.dtype in FLOATS and y.shape
+            ]
+            dtype = floats or accumulator_of(dtypes[0] if dtypes else torch.float64)
+            return self.stored(self._once(self._number, x, dtype))
         has_rows = len(x.shape) == len(result.shape) and trace.is_per_edge(x)
         if x.fake.device != trace.device or x.fake.is_complex():
             raise _NoExpression
@@ -150,10 +180,15 @@ class Reader:
                 return described
         if x.dtype in FLOATS:
             return self.stored(x)
+        if x.dtype == result.dtype == torch.bool and result.name in calls.LOGICAL:
+            return self.stored(self._call("to", Tensor.to, x, torch.float32))
         # Kernels read floats. Integers in a comparison would lose digits that way.
         if floats is None or (x.dtype != torch.bool and row_size(x) == row_size(result) > 1):
             raise _NoExpression
         return self.stored(self._call("to", Tensor.to, x, result.dtype))
+
+    def _number(self, x: Value, dtype: torch.dtype) -> Value:
+        return self._trace.call("full", as_tensor, x, dtype=dtype, device=self._trace.device)
 
     def _rearranged(self, value: Value) -> Expression | None:
         """A cast, a view or a part of each row."""
@@ -169,13 +204,55 @@ class Reader:
             step = "detach" if name == "detach" else CAST
             return Expression(step, (inner,), value.shape, value.dtype, value)
         if name in (*calls.RESHAPES, "contiguous", "clone") and value.dtype == x.dtype:
+            # PyTorch saves the copy for its backward pass, so the original may be overwritten.
+            may_copy = name == "clone" or (name in _MAY_COPY and not x.fake.is_contiguous())
+            if may_copy and stored_behind_views(inner) and not self._trace.is_public:
+                return None
             return self._viewed(inner, value.shape, value)
         if name in ("getitem", "narrow", "select"):
-            for dim, start, length in _ranges(value):
+            for dim, taken in _ranges(value):
                 size = x.shape[dim]
-                inner = self._cut(inner, dim, (start, length, size - start - length), 1)
+                sizes = taken.start, len(taken), size - taken.start - len(taken)
+                inner = self._cut(inner, dim, sizes, 1 if taken.step == 1 else taken)
             return self._viewed(inner, value.shape, value)
+        if name in calls.PERMUTES and self._trace.is_public:
+            # The strides of a probe say which dim went where.
+            probe = torch.empty([2] * len(x.shape), device="meta")
+            moved = value.function(probe, *value.args[1:], **value.kwargs)  # type: ignore[misc]
+            dims = tuple(map(probe.stride().index, moved.stride()))
+            return self._permuted(inner, dims) if dims[0] == 0 else None
         return None
+
+    def _short_sum(self, value: Value) -> Expression | None:
+        rows, dims = value.inputs[0], summed_dims(self._trace, value)
+        if not (self._trace.is_public and dims and len(dims) == 1 and rows.dtype in FLOATS):
+            return None
+        dim, x = min(dims) + 1, self.describe(rows)
+        size = x.shape[dim]
+        if size > _SHORT_SUM or row_size(value) == 1 or x.step == STORED:
+            return None
+        parts = (self._cut(x, dim, (1,) * size, index) for index in range(size))
+        total = reduce(lambda a, b: Expression("add", (a, b), a.shape, value.dtype, None), parts)
+        return self._viewed(total, value.shape, value)
+
+    def _permuted(self, x: Any, dims: tuple[int, ...]) -> Any:
+        """The dims of each row in another order, taken from the tensors that ``x`` is made of."""
+        if not isinstance(x, Expression) or not x.shape:
+            return x
+        padded = (1,) * (len(dims) - len(x.shape)) + x.shape
+        shape = tuple(padded[dim] for dim in dims)
+        if x.step in (GATHER, STORED):
+            whole = (x.table if x.step == GATHER else x).origin
+            if padded != x.shape:
+                whole = self._call("reshape", torch.reshape, whole, padded)
+            moved = self._call("permute", torch.permute, whole, dims)
+            return self._rows(moved, x.ids.origin) if x.step == GATHER else self.stored(moved)
+        if x.step == VIEW:
+            if row_size(x) in shape[1:]:  # Only dims of size 1 move past another.
+                return Expression(VIEW, x.operands, shape, x.dtype, None)
+            return self._permuted(self._pushed_view(x), dims)
+        operands = tuple(self._once(self._permuted, y, dims) for y in x.operands)
+        return Expression(x.step, operands, shape, x.dtype, None)
 
     def _viewed(self, x: Expression, shape: tuple[int, ...], origin: Value | None) -> Expression:
         if x.step == GATHER and x.shape != shape:
@@ -194,24 +271,25 @@ class Reader:
             return None
         return self._viewed(self._cut(inner, dim, sizes, piece.args[1]), piece.shape, piece)
 
-    def _cut(self, x: Any, dim: int, sizes: tuple[int, ...], index: int) -> Any:
-        """Piece ``index`` of a split, taken from the tensors that ``x`` is made of."""
+    def _cut(self, x: Any, dim: int, sizes: tuple[int, ...], index: int | range) -> Any:
+        """Piece ``index`` of a split, or a range with gaps, taken from each tensor in ``x``."""
         return self._once(self._cut_from_end, x, dim - len(x.shape), sizes, index)
 
-    def _cut_from_end(self, x: Any, dim: int, sizes: tuple[int, ...], index: int) -> Any:
-        if (
-            not isinstance(x, Expression)
-            or len(x.shape) < -dim
-            or x.shape[dim] in (1, sizes[index])
-        ):
+    def _cut_from_end(self, x: Any, dim: int, sizes: tuple[int, ...], index: int | range) -> Any:
+        length = len(index) if isinstance(index, range) else sizes[index]
+        if not isinstance(x, Expression) or len(x.shape) < -dim or x.shape[dim] in (1, length):
             return x
         if x.step in (GATHER, STORED):
             whole = (x.table if x.step == GATHER else x).origin
-            # The pieces of one split share one pass backward, where slices would each make one.
-            pieces = self._call("split", torch.split, whole, sizes, dim)
-            piece = self._call("item", operator.getitem, pieces, index)
+            if isinstance(index, range):
+                part = ..., slice(index.start, index.stop, index.step), *[slice(None)] * (-dim - 1)
+                piece = self._trace.call("getitem", operator.getitem, whole, part)
+            else:
+                # The pieces of one split share one pass backward, where slices would each make one.
+                pieces = self._call("split", torch.split, whole, sizes, dim)
+                piece = self._call("item", operator.getitem, pieces, index)
             return self._rows(piece, x.ids.origin) if x.step == GATHER else self.stored(piece)
-        shape = (*x.shape[:dim], sizes[index], *x.shape[dim:][1:])
+        shape = (*x.shape[:dim], length, *x.shape[dim:][1:])
         if x.step == VIEW and x.operands[0].shape[dim:] != x.shape[dim:]:
             return self._cut_from_end(self._pushed_view(x), dim, sizes, index)
         operands = tuple(self._once(self._cut_from_end, y, dim, sizes, index) for y in x.operands)
@@ -302,8 +380,8 @@ class Reader:
         return self._trace.value("is read", is_read, (ids, count), {}, fake)
 
 
-def _ranges(cut: Value) -> list[tuple[int, int, int]]:
-    """The dim, start and length of each range that a slice takes from the rows."""
+def _ranges(cut: Value) -> list[tuple[int, range]]:
+    """Each dim of the rows, with the range that a slice takes from it."""
     shape = cut.inputs[0].shape
     if len(cut.inputs) > 1:
         raise _NoExpression
@@ -326,7 +404,5 @@ def _ranges(cut: Value) -> list[tuple[int, int, int]]:
     for dim, part in enumerate(index[1:], 1):
         taken = range(shape[dim])[part]
         taken = range(taken, taken + 1) if isinstance(taken, int) else taken
-        if taken.step != 1:
-            raise _NoExpression
-        ranges.append((dim, taken.start, len(taken)))
+        ranges.append((dim, taken))
     return ranges

@@ -22,10 +22,10 @@ def gradient_receivers(root: Any, found: dict[Any, frozenset[Any]] | None = None
     return found[root]
 
 
-def newly_saved(root: Expression, recomputed: bool = False) -> set[Any]:
-    """Those that it keeps where PyTorch's calls would not, and so that a program may overwrite.
+def saved_operands(root: Expression, recomputed: bool = False) -> tuple[set[Any], set[Any]]:
+    """Those that it keeps, and of these the ones that PyTorch's calls would not keep.
 
-    ``recomputed`` says that backward needs ``root`` itself.
+    A program may overwrite the latter. ``recomputed`` says that backward needs ``root`` itself.
     """
     has_gradient = partial(gradient_receivers, found={})
     ours: set[Any] = set()
@@ -41,7 +41,7 @@ def newly_saved(root: Expression, recomputed: bool = False) -> set[Any]:
         for position, operand in enumerate(x.operands):
             if x.step == "mul" or (x.step, position) == ("div", 0):
                 is_read = bool(has_gradient(x.operands[1 - position]))
-                if is_read and (factor := _behind_views(operand)):
+                if is_read and (factor := stored_behind_views(operand)):
                     pytorchs.add(factor)
             elif x.step == "where":
                 is_read = position == 0 and bool(has_gradient(x))
@@ -50,10 +50,10 @@ def newly_saved(root: Expression, recomputed: bool = False) -> set[Any]:
             visit(operand, needed or is_read)
 
     visit(root, recomputed and bool(has_gradient(root)))
-    return ours - pytorchs
+    return ours, ours - pytorchs
 
 
-def _behind_views(x: Any) -> Expression | None:
+def stored_behind_views(x: Any) -> Expression | None:
     while isinstance(x, Expression) and x.step in (VIEW, "detach"):
         x = x.operands[0]
     return x if isinstance(x, Expression) and x.step == STORED else None

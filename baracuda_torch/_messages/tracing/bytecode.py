@@ -7,6 +7,9 @@ from types import CodeType
 
 _NEWEST_PYTHON = (3, 14)  # A later one may have instructions that are not judged here.
 
+# With the second, Python 3.14 tests whether the `all` of `all(x for ...)` may be inlined.
+_LOADS_OF_CONSTANTS = ("LOAD_CONST", "LOAD_COMMON_CONSTANT")
+
 # By the start of an instruction's name.
 _REFUSED = {
     "STORE_GLOBAL": "a store to a global",
@@ -31,7 +34,9 @@ def objection(code: CodeType) -> str | None:
         if step.opname == "PUSH_EXC_INFO" and after.opname != "WITH_EXCEPT_START":
             return "a try statement"
         # None, True and False are real in a trace. Two stand-ins for one tensor are not one object.
-        if step.opname == "IS_OP" and (before.opname != "LOAD_CONST" or step.is_jump_target):
+        if step.opname == "IS_OP" and (
+            before.opname not in _LOADS_OF_CONSTANTS or step.is_jump_target
+        ):
             return "a test of identity"
         if step.opname in ("STORE_DEREF", "DELETE_DEREF") and step.argval in code.co_freevars:
             return "a store to a nonlocal"

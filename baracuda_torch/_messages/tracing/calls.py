@@ -8,21 +8,21 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-POINTWISE = {
-    *("add", "sub", "mul", "div", "neg", "reciprocal", "square", "pow", "abs", "exp", "log"),
-    *("sqrt", "rsqrt", "sin", "cos", "tanh", "sigmoid", "relu", "leaky_relu", "elu", "silu"),
-    *("gelu", "softplus", "clamp", "clamp_min", "clamp_max", "minimum", "maximum", "where"),
-    *("masked_fill", "gt", "ge", "lt", "le", "eq", "ne"),
-}
+from ..steps import STEPS
+
+# A step has the name of PyTorch's function. `planning/pointwise.py` spells the others as steps.
+LOGICAL = {f"{kind}_{name}" for kind in ("bitwise", "logical") for name in ("and", "or", "not")}
+POINTWISE = STEPS.keys() - {"detach"} | {"clamp", "masked_fill", "rsub"} | LOGICAL
 RESHAPES = {"view", "reshape", "unsqueeze", "squeeze", "flatten", "unflatten"}
 CASTS = {"to", "float", "double", "half", "bfloat16", "long", "int", "bool"}
 # These cut a dim, which must not be one whose size varies.
 CUTS = {"getitem", "narrow", "select", "split", "chunk", "unbind"}
+PERMUTES = {"transpose", "permute", "movedim"}
 FACTORIES = {"tensor", "zeros", "ones", "full"}
 # The result may share memory with the first argument.
 ALIASES = {
-    *(RESHAPES | CASTS | CUTS),
-    *("expand", "transpose", "permute", "movedim", "t", "contiguous", "detach", "einsum", "item"),
+    *(RESHAPES | CASTS | CUTS | PERMUTES),
+    *("expand", "t", "contiguous", "detach", "einsum", "item"),
 }
 # The planner may skip these, or make them later. Any other call might draw random numbers, so it
 # is made as it was, and in its turn.
@@ -57,6 +57,9 @@ OPERATORS = {
 _SYNONYMS = {
     **{"multiply": "mul", "subtract": "sub", "divide": "div", "true_divide": "div"},
     **{"negative": "neg", "absolute": "abs", "clip": "clamp", "concat": "cat", "expit": "sigmoid"},
+    **{"greater": "gt", "greater_equal": "ge", "less": "lt", "less_equal": "le", "not_equal": "ne"},
+    **{"broadcast_to": "expand", "swapaxes": "transpose", "swapdims": "transpose"},
+    "split_with_sizes": "split",
 }
 # These do more than return a tensor, or do it for some arguments. `item` is also a trace's own
 # name for one of several results.

@@ -70,6 +70,10 @@ class Reading:
             self.guards.steps.append((function, sources, 0, self._done[key]))
         return self._done[key]
 
+    def constant(self, x: Any) -> Slot:
+        """A slot that always holds ``x``, and so keeps it alive."""
+        return Slot(self._index(x))
+
     def forget(self) -> None:
         self._objects.clear()
 

@@ -1,6 +1,7 @@
 """PyTorch's modes around a trace: those that are part of its meaning, and those it hides from."""
 
 import logging
+import threading
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 
@@ -10,6 +11,9 @@ from torch.utils._device import DeviceContext
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ..._core.torch_private import transforms_active
+
+# A fake mode saves and restores a flag that all threads share. Two at once could leave it set.
+_one_at_a_time = threading.RLock()
 
 
 def surroundings(device: torch.device) -> Hashable:
@@ -26,6 +30,11 @@ def surroundings(device: torch.device) -> Hashable:
     ]
     defaults = modes[-1] if modes else None, torch.get_default_dtype()
     return device, torch.is_grad_enabled(), transforms_active(), casts, defaults
+
+
+def is_faking() -> bool:
+    """Whether this thread's tensors are fake, as they are under ``torch.compile`` and export."""
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
 
 
 @contextmanager
@@ -57,6 +66,7 @@ def apart_from_the_program() -> Iterator[None]:
     records = torch.is_grad_enabled()
     try:
         with (
+            _one_at_a_time,
             _only_default_devices(),
             _disable_current_modes(),
             torch._C._DisableFuncTorch(),

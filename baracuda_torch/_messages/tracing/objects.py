@@ -6,6 +6,7 @@ from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from torch import nn
+from torch.nn.modules.module import _has_any_global_hook
 
 from .guards import Slot
 from .stand_ins import ObjectStandIn, TensorStandIn, kind_of, refuse, subject_of
@@ -24,7 +25,7 @@ _MODULE_HOOKS = (
 
 def is_hooked(module: nn.Module) -> bool:
     """Whether calling ``module`` does more than call its ``forward``."""
-    return any(map(vars(module).get, _MODULE_HOOKS))
+    return any(map(vars(module).get, _MODULE_HOOKS)) or bool(_has_any_global_hook())
 
 
 def has_plain_attributes(kind: type) -> bool:
@@ -41,6 +42,11 @@ def _of_class(kind: type, name: str, after: type | None = None) -> Any:
         if name in owner.__dict__:
             return owner.__dict__[name]
     return MISSING
+
+
+def _is_modules(x: Any, method: str) -> bool:
+    """Whether ``x`` has ``nn.Module``'s version of this special method."""
+    return _of_class(type(x), method) is getattr(nn.Module, method)
 
 
 def _own(x: Any, name: str) -> Any:
@@ -95,7 +101,7 @@ class Objects:
             if "__getattr__" in vars(reading[slot]):
                 raise Abandon(f"the lazy attribute {name}")
             return MISSING
-        inherited = reading.derive(_of_class, kind_of(x), name, after)
+        inherited = reading.derive(_of_class, reading.derive(type, slot), name, after)
         if reading[inherited] is MISSING:
             reading.observe(_is_missing, inherited)
             return MISSING
@@ -118,7 +124,7 @@ class Objects:
         tracer, slot, kind = self._tracer, subject_of(x), kind_of(x)
         is_floats = type(stand_in) is TensorStandIn and stand_in.is_floating_point()
         is_plain = (
-            self._reading.observe(_of_class, kind, "__setattr__") is nn.Module.__setattr__
+            self._reading.observe(_is_modules, slot, "__setattr__")
             and _of_class(kind, name) is MISSING
         )
         if not (self.stores_allowed and is_plain and (is_floats or stand_in is None)):
@@ -130,8 +136,7 @@ class Objects:
         self._stored[name] = slot, stand_in
 
     def call(self, x: ObjectStandIn, args: Any, kwargs: dict[str, Any]) -> Any:
-        kind = kind_of(x)
-        if self._reading.observe(_of_class, kind, "__call__") is nn.Module.__call__:
+        if self._reading.observe(_is_modules, subject_of(x), "__call__"):
             return self.forward(x, *args, **kwargs)
         return self.attribute(x, "__call__")(*args, **kwargs)
 

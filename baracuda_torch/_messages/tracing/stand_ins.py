@@ -65,6 +65,12 @@ class TensorStandIn(StandIn):
     def __getattribute__(self, name: str) -> Any:
         return tracer_of(self).tensors.attribute(self, name)
 
+    def __setitem__(self, mask: Any, number: Any) -> None:
+        tracer_of(self).tensors.fill(self, mask, number)
+
+    def __pos__(self) -> Any:
+        return self
+
     def __iter__(self) -> Iterator[Any]:
         count = operator.index(tracer_of(self).tensors.attribute(self, "shape")[0])
         return iter([operator.getitem(self, i) for i in range(count)])

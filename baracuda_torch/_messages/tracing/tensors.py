@@ -14,7 +14,6 @@ from torch import Tensor
 from ..._core.native import Call
 from . import calls
 from .guards import Slot
-from .numbers import symbol_or_size
 from .stand_ins import (
     ContainerStandIn,
     NumberStandIn,
@@ -23,7 +22,7 @@ from .stand_ins import (
     refuse,
     subject_of,
 )
-from .trace import INPUT, SYMBOLS, Abandon, Value, map_values, varies
+from .trace import INPUT, Abandon, Value, map_values, varies
 
 if TYPE_CHECKING:
     from .tracer import Tracer
@@ -33,35 +32,16 @@ _PLAIN_FACTS = {"dtype", "device", "ndim", "is_cuda", "is_cpu", "is_sparse"}
 _PLAIN_QUESTIONS = {"dim", "ndimension", "is_floating_point", "is_complex", "element_size"}
 
 
-def _signature(x: Tensor, counts: tuple[int, ...], is_table: bool) -> tuple[Any, ...] | None:
-    """All that a trace assumes of a tensor, or None for one that it cannot take."""
-    if x.layout is not torch.strided or x.is_nested or x.is_quantized:
-        return None
-    shape = tuple(x.shape)
-    if shape:
-        # That a weight has as many rows as the graph has nodes is chance.
-        rows = symbol_or_size(shape[0], counts if is_table or type(x) is Tensor else counts[:1])
-        shape = rows, *shape[1:]
-        if rows in SYMBOLS and x.shape[0] not in counts:
-            return None
-    order: Any = "contiguous"
-    if not x.is_contiguous():
-        strides = [step for step, size in zip(x.stride(), x.shape) if step and size > 1]
-        order = "gapped" if strides == sorted(strides, reverse=True) else x.stride()
-    return shape, x.dtype, x.device, x.requires_grad, order
-
-
 class Tensors:
-    def __init__(self, tracer: Tracer) -> None:
+    def __init__(self, tracer: Tracer, is_transformed: bool) -> None:
+        self._is_transformed = is_transformed
         self._tracer, self._trace = tracer, tracer.trace
         self._used: set[Value] = set()
         self._records_gradients = self._grad_mode = torch.is_grad_enabled()
         self.known_rows: dict[Value, list[Value]] = {}  # The ids that make up an edge_index.
 
     def read(self, slot: Slot, is_table: bool = False) -> Value | None:
-        reading = self._tracer.reading
-        found = reading.observe(_signature, slot, self._tracer.numbers.open_counts, is_table)
-        if found is None:
+        if (found := self._tracer.numbers.signature(slot, is_table)) is None:
             return None
         shape, dtype, device, requires_grad, order = found
         if isinstance(order, str):
@@ -70,6 +50,8 @@ class Tensors:
             dims = sorted(range(len(shape)), key=order.__getitem__, reverse=True)
             fake = self._trace.empty([shape[dim] for dim in dims], dtype, device)
             fake = fake.permute([dims.index(dim) for dim in range(len(dims))])
+        # A tensor that `torch.func` has wrapped knows of its own level only.
+        requires_grad = requires_grad or (self._is_transformed and dtype.is_floating_point)
         return self._trace.input(slot, fake, requires_grad and self._grad_mode)
 
     def stand_in(self, value: Value, kind: type = Tensor) -> TensorStandIn:
@@ -104,6 +86,14 @@ class Tensors:
             return lambda: size(prod(fake.shape))
         if name in ("T", "mT") and (fake.dim() == 2 or name == "mT"):
             return x.transpose(-2, -1)
+        if name == "type":
+            return lambda dtype=None: (
+                x.to(dtype) if type(dtype) is torch.dtype else refuse(x, ".type")
+            )
+        if name == "masked_fill_" and subject_of(x) in self._used:
+            return lambda mask, value: self.fill(x, mask, value)
+        if name == "where":
+            return lambda condition, other: self.call(name, torch.where, (condition, x, other), {})
         if (known := calls.known_method(name)) is None:
             refuse(x, f".{name}")
         method = getattr(Tensor, name)
@@ -122,6 +112,8 @@ class Tensors:
         if "input" in kwargs and not args:
             kwargs = dict(kwargs)
             args = (kwargs.pop("input"),)
+        if name in ("max", "min") and type((*args, kwargs.get("other"))[1]) is TensorStandIn:
+            name += "imum"
         values, options = self.values_of(tuple(args)), self.values_of(kwargs)
         if name == "getitem" and values[0] in self.known_rows and type(values[1]) is int:
             return self.stand_in(self.known_rows[values[0]][values[1]])
@@ -138,8 +130,10 @@ class Tensors:
             raise Abandon(f"a call of {name}")
         value = self._trace.value(name, function, values, options, fake)
         # Such as a cast to the same dtype, or dropout in evaluation.
-        is_fixed = all(x.is_tensor for x in value.inputs) and not in_place
-        if is_fixed and value.inputs and fake is value.inputs[0].fake and name != "detach":
+        is_idle = (
+            value.inputs and fake is value.inputs[0].fake and name != "detach" and not in_place
+        )
+        if is_idle and all(map(self._is_fixed, value.inputs)):
             return args[0] if type(args[0]) is TensorStandIn else self.stand_in(value.inputs[0])
         value.has_effect = name not in calls.PURE
         if name in calls.CUTS:
@@ -153,6 +147,9 @@ class Tensors:
         self.add(value)
         items = (self._trace.call("item", operator.getitem, value, i) for i in range(len(fake)))
         return type(fake)([self.stand_in(self.add(item)) for item in items])
+
+    def _is_fixed(self, x: Value) -> bool:
+        return x.is_tensor or (type(x.fake) is float and self._tracer.numbers.fixed(x) is not None)
 
     def add(self, value: Value) -> Value:
         if not self._records_gradients and value.requires_grad:
@@ -189,6 +186,21 @@ class Tensors:
         if value.name in calls.ALIASES or value.inputs.count(old) > 1:
             raise Abandon(f"{value.name} in place")
         object.__setattr__(x, "subject", self.add(value))
+        return x
+
+    def fill(self, x: TensorStandIn, mask: Any, number: Any) -> TensorStandIn:
+        """``x[mask] = number`` is the same as a new tensor if no other has the memory of ``x``."""
+        old = subject_of(x)
+        is_mask = type(mask) is TensorStandIn and mask.dtype == torch.bool
+        if not (is_mask and subject_of(mask).shape == old.shape and type(number) in (int, float)):
+            raise Abandon("an assignment to a part of a tensor")
+        readers = (value for value in self._trace.values if old in value.inputs)
+        is_alone = {value.name for value in (old, *readers)} <= calls.PURE - calls.ALIASES
+        if not (
+            is_alone and old.fake.is_contiguous() and self._records_gradients == self._grad_mode
+        ):
+            raise Abandon("masked_fill in place, on an input or a tensor that has views")
+        object.__setattr__(x, "subject", subject_of(x.masked_fill(mask, number)))
         return x
 
     def _check_cut(self, value: Value) -> None:

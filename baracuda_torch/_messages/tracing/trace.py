@@ -97,8 +97,10 @@ class Trace:
     edge_count: Value
     node_counts: dict[Value, Value]  # For the ids of each end.
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, is_public: bool = False) -> None:
         self.device = device
+        # For `propagate`, which fuses all that it can, and in every mode of PyTorch's.
+        self.is_public = is_public
         self.values: list[Value] = []
         self.has_symbols = True  # Otherwise every size is the present one.
         self.select: Call = Tensor.index_select  # What gathers real rows.

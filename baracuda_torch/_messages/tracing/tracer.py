@@ -10,14 +10,19 @@ import builtins
 import itertools
 import math
 import operator
+import sys
+import weakref
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from numbers import Integral
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 
 from ..._core.native import Call
 from . import bytecode, calls
@@ -36,6 +41,7 @@ from .stand_ins import (
     refuse,
     subject_of,
 )
+from .symbolic import SymbolicNumbers
 from .tensors import CONSTANTS, Tensors
 from .trace import Abandon, Trace, Value
 
@@ -49,7 +55,10 @@ _SETTLED = (type(None), bool, str, torch.dtype, torch.device, type(...))
 _HARMLESS = {
     *(len, range, enumerate, zip, reversed, iter, next, map, filter, sum, min, max, all, any, abs),
     *(bool, str, list, tuple, dict, slice, operator.index, itertools.islice),
+    *(torch.finfo, torch.iinfo),
 }
+# Modules without state, which messages often build where they call them.
+_ACTIVATIONS = {nn.ReLU, nn.LeakyReLU, nn.ELU, nn.SiLU, nn.GELU, nn.Sigmoid, nn.Tanh, nn.Softmax}
 _ON_NUMBERS = {int, float, round, *filter(callable, vars(math).values())} - {math.__loader__}
 _FALSE_IN_EAGER_MODE = {torch.jit.is_scripting, torch.jit.is_tracing, torch.compiler.is_compiling}
 
@@ -65,9 +74,24 @@ def _itself(x: Any) -> Any:
     return x
 
 
-def _typed(x: Any) -> tuple[type, Any] | type:
+def _typed(x: Any) -> Any:
+    """Weakly, since a parametrized module has a class of its own, which holds the module."""
     kind = type(x)
-    return (kind, x) if kind in _SETTLED or kind in (BuiltinFunctionType, ModuleType) else kind
+    return (kind, x) if kind in _SETTLED or kind is ModuleType else weakref.ref(kind)
+
+
+def _is_ufunc(x: Any) -> bool:
+    """Whether ``x`` is one of NumPy's own, such as ``np.sqrt``."""
+    is_ufunc = (type(x).__module__, type(x).__name__) == ("numpy", "ufunc")
+    return is_ufunc and vars(sys.modules["numpy"]).get(x.__name__) is x
+
+
+def _by_numpy(function: Call, *numbers: float) -> Any:
+    return function(*numbers).item()
+
+
+def _is_bound(function: BuiltinFunctionType) -> bool:
+    return not isinstance(function.__self__, (type(None), ModuleType, type))
 
 
 def _code_and_globals(function: FunctionType) -> tuple[Any, int]:
@@ -96,27 +120,23 @@ class _Globals(dict[str, Any]):
 class Tracer:
     """``roots`` are the program's objects that all others are reached from. They begin with the
     ids of the sources, those of the targets, and a tuple that counts edges, sources and targets.
-
-    ``in_any_mode`` says that the plan may run under forward mode, ``torch.func`` and tracers.
     """
 
     def __init__(
         self,
         roots: Sequence[Any],
         known: Known,
-        has_symbols: bool,
-        floats_vary: bool,
-        in_any_mode: bool = False,
+        numbers: Callable[[Tracer], Numbers],
+        is_public: bool,
+        is_transformed: bool,
     ) -> None:
-        self.in_any_mode = in_any_mode
-        self.reading, self.trace = Reading(roots), Trace(roots[0].device)
-        self.trace.has_symbols = has_symbols
+        self.reading, self.trace = Reading(roots), Trace(roots[0].device, is_public)
         self._known = {**_KNOWN, **known}
         self._stand_ins: dict[Slot, Any] = {}
         self._tables: dict[Slot, Any] = {}
         self._depth = 0
-        self.numbers = Numbers(self, Slot(2), floats_vary)
-        self.tensors, self.objects = Tensors(self), Objects(self)
+        self.numbers = numbers(self)
+        self.tensors, self.objects = Tensors(self, is_transformed), Objects(self)
         trace = self.trace
         trace.edge_count, *node_counts = self.numbers.counts
         dtypes = (self.reading.observe(getattr, Slot(end), "dtype") for end in (0, 1))
@@ -139,9 +159,15 @@ class Tracer:
         self.reading.observe(_typed, slot)
         if kind in _SETTLED:
             return x
-        if kind in CONSTANTS:
+        if kind in (*CONSTANTS, torch.SymInt, torch.SymFloat):
             return self.numbers.read(slot)
-        if kind in (Tensor, nn.Parameter) and (value := self.tensors.read(slot)):
+        if kind.__module__ == "numpy" and issubclass(kind, float):
+            return self.read(self.reading.derive(float, slot))
+        if kind.__module__ == "numpy" and issubclass(kind, Integral):
+            return self.read(self.reading.derive(int, slot))
+        if _is_ufunc(x):
+            return CallableStandIn(self, slot, kind)
+        if self._is_tensor(kind) and (value := self.tensors.read(slot)):
             return self.tensors.stand_in(value, kind)
         if kind in (tuple, torch.Size):
             count = self.reading.observe(len, slot)
@@ -157,6 +183,13 @@ class Tracer:
         is_plain = has_plain_attributes(kind) and not issubclass(kind, (Tensor, list, dict, tuple))
         return (ObjectStandIn if is_plain else StandIn)(self, slot, kind)
 
+    def _is_tensor(self, kind: type) -> bool:
+        """Whether every call means the same for this type as for a plain tensor."""
+        if kind in (FakeTensor, FunctionalTensor):
+            return isinstance(self.numbers, SymbolicNumbers)
+        is_sharded = kind.__name__ == "DTensor" and kind.__module__.startswith("torch.distributed")
+        return kind in (Tensor, nn.Parameter) or (is_sharded and self.trace.is_public)
+
     def read_table(self, slot: Slot) -> Any:
         """The same for a tensor that has a row for each node, or for None."""
         kind = self.reading.observe(type, slot)
@@ -166,7 +199,7 @@ class Tracer:
         for earlier, stand_in in self._tables.items():
             if self.reading.observe(operator.is_, earlier, slot):
                 return stand_in
-        value = self.tensors.read(slot, True) if kind in (Tensor, nn.Parameter) else None
+        value = self.tensors.read(slot, True) if self._is_tensor(kind) else None
         if value is None or value.fake.device != self.trace.device:
             raise Abandon("a tensor subclass, or a tensor that is sparse or on another device")
         return self._tables.setdefault(slot, self.tensors.stand_in(value, kind))
@@ -192,6 +225,9 @@ class Tracer:
             if answer := self._known.get(definition_of(function)):  # type: ignore[arg-type]
                 return answer(self, slot, *args, **kwargs)
             return self.enter(slot, args, kwargs)
+        # A guard on such a method would keep its object alive.
+        if type(function) is BuiltinFunctionType and reading.observe(_is_bound, slot):
+            raise Abandon("a built-in method that was looked up outside the message")
         reading.observe(_itself, slot)
         if known and function not in (torch.is_floating_point, torch.numel):
             return self.tensors.call(known[0], function, args, kwargs, known[1])
@@ -202,6 +238,16 @@ class Tracer:
             return args[0].size(0)
         if function in _HARMLESS:
             return function(*args, **kwargs)
+        if function is torch.Size:
+            return tuple(*args)
+        if function in _ACTIVATIONS and all(
+            type(x) in CONSTANTS for x in (*args, *kwargs.values())
+        ):
+            return self.read(self.reading.constant(function(*args, **kwargs)))
+        if _is_ufunc(function) and not kwargs and all(type(x) in (int, float) for x in args):
+            return _by_numpy(function, *args)
+        if _is_ufunc(function) and not kwargs:
+            return self.numbers.compute(partial(_by_numpy, function), *args)
         if function in _ON_NUMBERS:
             if not any(type(x) is NumberStandIn for x in args):
                 return function(*args, **kwargs)
@@ -219,7 +265,7 @@ class Tracer:
         if function in (torch.is_floating_point, torch.numel):
             return getattr(args[0], function.__name__)()
         # A trace holds this as `detach`, which would drop forward mode's tangents too.
-        if function is torch.no_grad and not args and not self.in_any_mode:
+        if function is torch.no_grad and not args and not self.trace.is_public:
             return self.tensors.no_grad()
         raise Abandon(f"a call of {getattr(function, '__name__', type(function).__name__)}")
 
