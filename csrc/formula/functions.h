@@ -138,7 +138,12 @@ BARACUDA_INLINE float sigmoid(float x) { return 1 / (1 + exp(-x)); }
 
 template <class A>
 BARACUDA_INLINE A softplus(A x, A beta, A threshold) {
-  return blend(x * beta > threshold, x, log1p(exp(x * beta)) / beta);
+  const A scaled = x * beta, smooth = log1p(exp(scaled));
+#ifdef __CUDA_ARCH__
+  // An exact division would cost half as much again.
+  if constexpr (sizeof(A) == 4) return scaled > threshold ? x : __fdividef(smooth, beta);
+#endif
+  return blend(scaled > threshold, x, smooth / beta);
 }
 
 // The argument of the sigmoid that stands for the normal distribution in gelu_tanh.

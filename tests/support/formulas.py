@@ -154,9 +154,10 @@ class Problem:
         # Means and ties divide. Their gradients add up rounded shares, which may cancel.
         divides = any(result.reduce != "sum" for result in results)
         for i, (actual, exact) in enumerate(pairs):
-            slack = 1e-3 if divides and i >= len(outputs) else 0
+            # 64 ulps is the worst case of an item's sum.
+            ulps, slack = (64, 1e-3) if divides and i >= len(outputs) else (int(divides), 0)
             case = f"tensor {i} of {results} on {operands}"
-            assert_rounds_to(actual, exact.detach(), case, ulps=int(divides), slack=slack)
+            assert_rounds_to(actual, exact.detach(), case, ulps=ulps, slack=slack)
 
     def check_closely(self, results, places, tensors, tolerance, orders=2):
         """Values and derivatives, within `tolerance` times the largest of their kind."""

@@ -219,23 +219,41 @@ class Interpreter {
     }
   }
 
-  __device__ __forceinline__ void execute(const Instruction instruction, Values<A>& a) const {
-    const auto read = [&](Location from, Values<A>& values) {
-      if (from.form == Form::kRunning) {
-        assign<A>(values, [&](int e, int i) { return a[e][i]; });
-      } else if (from.form != Form::kAbsent) {
-        memory_.read(from, pass_.numbers, values);
+  template <int kArity>
+  __device__ __forceinline__ static void apply(const Instruction& instruction, Values<A>& a,
+                                               const Values<A>& b, const Values<A>& c) {
+    switch_step<A>(instruction.step, [&](auto arity, auto function) {
+      if constexpr (decltype(arity)::value != kArity) {
+        __builtin_unreachable();
+      } else if (kArity > 1 && instruction.exchanged) {
+        assign<A>(a, [&](int e, int i) { return function(b[e][i], a[e][i], c[e][i]); });
+      } else {
+        assign<A>(a, [&](int e, int i) { return function(a[e][i], b[e][i], c[e][i]); });
       }
-    };
-    Values<A> b, c;
-    read(instruction.arguments[2], c);
-    read(instruction.arguments[1], b);
-    if (instruction.arguments[0].form != Form::kRunning) {
-      memory_.read(instruction.arguments[0], pass_.numbers, a);
-    }
-    switch_step<A>(instruction.step, [&](auto, auto function) {
-      assign<A>(a, [&](int e, int i) { return function(a[e][i], b[e][i], c[e][i]); });
     });
+  }
+
+  __device__ __forceinline__ void execute(const Instruction& instruction, Values<A>& a) const {
+    const Location* arguments = instruction.arguments;
+    const A* numbers = pass_.numbers;
+    if (arguments[0].form != Form::kRunning) memory_.read(arguments[0], numbers, a);
+    if (instruction.kind == Instruction::kMul) {
+      memory_.visit(arguments[1], numbers, [&](int e, int i, A b) { a[e][i] *= b; });
+    } else if (instruction.kind == Instruction::kAdd) {
+      memory_.visit(arguments[1], numbers, [&](int e, int i, A b) { a[e][i] += b; });
+    } else if (instruction.kind == Instruction::kUnary) {
+      apply<1>(instruction, a, a, a);
+    } else {
+      Values<A> b;
+      memory_.read(arguments[1], numbers, b);
+      if (instruction.kind == Instruction::kBinary) {
+        apply<2>(instruction, a, b, b);
+      } else {
+        Values<A> c;
+        memory_.read(arguments[2], numbers, c);
+        apply<3>(instruction, a, b, c);
+      }
+    }
     if (instruction.kept_at) memory_.keep(instruction.kept_at, a);
   }
 
@@ -356,10 +374,10 @@ void run_pass(const Stream& stream, const FormulaProblem& p, uint32_t results, v
   pass.variant = knob("F_VARIANT", 0);
   const TargetRows<A> rows(pass, p.size, partials);
   const Walk walk = walk_of(pass, p.size, stream.target);
-  auto kernel = interpret<A, 5>;
+  auto kernel = interpret < A, sizeof(A) == 4 ? 6 : 5 > ;
   if constexpr (sizeof(A) == 4) {
     const int blocks = knob("F_BLOCKS", 6);
-    if (blocks == 6) kernel = interpret<A, 6>;
+    kernel = blocks == 6 ? interpret<A, 6> : interpret<A, 8>;
   }
   launch(stream, kernel, walk.blocks, walk.threads, walk.threads / 32 * pass.units * kUnitBytes,
          p.graph, pass, rows, walk);

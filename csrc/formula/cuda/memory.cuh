@@ -58,30 +58,34 @@ class LaneMemory {
         [&](int e) { at(unit, e) = Columns::of([&](int i) { return values[e][i]; }); });
   }
 
-  template <class T = A>
-  __device__ __forceinline__ void read_vectors(int unit, Values<A>& values) const {
-    unrolled<kEdges>([&](int e) {
-      const auto columns = at<Vector<T, kWidth>>(unit, e);
-      unrolled<kWidth>([&](int i) { values[e][i] = static_cast<A>(columns[i]); });
-    });
+  // Calls `use(e, i, value)` for each edge and column.
+  template <class Use>
+  __device__ __forceinline__ void visit(Location from, const A* numbers, const Use& use) const {
+    const auto each = [&](const auto& value) {
+      unrolled<kEdges>([&](int e) { unrolled<kWidth>([&](int i) { use(e, i, value(e, i)); }); });
+    };
+    const auto each_vector = [&](auto zero) {
+      Vector<decltype(zero), kWidth> rows[kEdges];
+      unrolled<kEdges>([&](int e) { rows[e] = at<Vector<decltype(zero), kWidth>>(from.at, e); });
+      each([&](int e, int i) { return static_cast<A>(rows[e][i]); });
+    };
+    if (from.form == Form::kVectors) {
+      each_vector(A{});
+    } else if (from.form == Form::kNumber) {
+      each([number = numbers[from.at]](int, int) { return number; });
+    } else if (from.form == Form::kVector) {
+      each([columns = at(from.at)](int, int i) { return columns[i]; });
+    } else if (from.form == Form::kScalars) {
+      each([&](int e, int) { return at<A>(from.at, e); });
+    } else if (sizeof(A) == 8 || from.form == Form::kElements) {
+      each([&](int e, int i) { return at<A>(from.at, e * kWidth + i); });
+    } else if constexpr (sizeof(A) == 4) {
+      from.form == Form::kFloat16 ? each_vector(Float16{}) : each_vector(BFloat16{});
+    }
   }
 
   __device__ __forceinline__ void read(Location from, const A* numbers, Values<A>& values) const {
-    if (from.form == Form::kVectors) {
-      read_vectors(from.at, values);
-    } else if (from.form == Form::kNumber) {
-      assign<A>(values, [&](int, int) { return numbers[from.at]; });
-    } else if (from.form == Form::kVector) {
-      const Columns columns = at(from.at);
-      assign<A>(values, [&](int, int i) { return columns[i]; });
-    } else if (from.form == Form::kScalars) {
-      assign<A>(values, [&](int e, int) { return at<A>(from.at, e); });
-    } else if (from.form == Form::kElements) {
-      assign<A>(values, [&](int e, int i) { return at<A>(from.at, e * kWidth + i); });
-    } else if constexpr (sizeof(A) == 4) {
-      if (from.form == Form::kFloat16) return read_vectors<Float16>(from.at, values);
-      read_vectors<BFloat16>(from.at, values);
-    }
+    visit(from, numbers, [&](int e, int i, A value) { values[e][i] = value; });
   }
 
   // Starts to copy a lane's columns of kRows rows. For a column that it lacks it takes its first
@@ -93,15 +97,18 @@ class LaneMemory {
     const Table& table = input.table;
     const Form form = input.location.form;
     const int unit = input.location.at;
+    if (input.by_vectors) {
+      const auto copy = [&](auto vector) {
+        unrolled<kRows>([&](int r) {
+          const char* from = first + uint64_t{rows[r]} * static_cast<uint32_t>(table.row_stride);
+          __pipeline_memcpy_async(&at<decltype(vector)>(unit, r), from, sizeof(vector));
+        });
+      };
+      return kRows == 1 || form == Form::kVectors ? copy(uint4{}) : copy(uint2{});
+    }
     const char* from[kRows];
     unrolled<kRows>([&](int r) { from[r] = first + rows[r] * table.row_stride; });
-    if (input.by_vectors) {
-      if (kRows == 1 || form == Form::kVectors) {
-        unrolled<kRows>([&](int r) { __pipeline_memcpy_async(&at(unit, r), from[r], 16); });
-      } else {
-        unrolled<kRows>([&](int r) { __pipeline_memcpy_async(&at<uint2>(unit, r), from[r], 8); });
-      }
-    } else if (kRows > 1 && form == Form::kScalars) {
+    if (kRows > 1 && form == Form::kScalars) {
       stage_elements<kRows>(table.dtype, &at<A>(unit), 32, [&](int r) { return from[r]; });
     } else {
       A* to = kRows > 1 ? &at<A>(unit) : reinterpret_cast<A*>(&at(unit));
@@ -142,11 +149,14 @@ __device__ __forceinline__ void write_rows(const Output& output, const RowLayout
                                            const A (&values)[kRows][kVectorWidth<A>]) {
   constexpr int kWidth = kVectorWidth<A>;
   if (count == 0) return;
+  char* to[kRows];
+  unrolled<kRows>([&](int r) {
+    to[r] = first + rows[r] * output.table.row_stride;
+    asm("" : "+l"(to[r]));  // or the compiler works it out again for every store
+  });
   switch_table<A>(output.table.dtype, [&](auto zero) {
     using T = decltype(zero);
-    const auto row = [&](int r) {
-      return reinterpret_cast<T*>(first + rows[r] * output.table.row_stride);
-    };
+    const auto row = [&](int r) { return reinterpret_cast<T*>(to[r]); };
     const auto value = [&](int r, int i) { return T(static_cast<Accumulator<T>>(values[r][i])); };
     if (layout.has_vectors && !output.sums_runs) {
       unrolled<kRows>([&](int r) {

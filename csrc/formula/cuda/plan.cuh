@@ -33,10 +33,15 @@ struct alignas(2) Location {
 };
 
 // Makes the running value of its arguments, and perhaps keeps a copy as vectors.
-struct alignas(8) Instruction {
+struct alignas(4) Instruction {
+  // A switch is a tree of branches, so the two commonest steps are told apart before it.
+  enum Kind : uint8_t { kMul, kUnary, kBinary, kTernary, kAdd };
+
+  Kind kind;
   Step step;
-  uint8_t kept_at;  // never unit 0, which stands for none
-  Location arguments[3];
+  uint8_t kept_at;        // never unit 0, which stands for none
+  Location arguments[3];  // only the first may be the running value
+  bool exchanged;         // the step takes the first two the other way round
 };
 
 struct Size : Divisor {
@@ -95,7 +100,7 @@ struct RowLayout {
 struct Input {
   Table table;
   Location location;
-  bool by_vectors;  // a lane's columns are one aligned vector of the table
+  bool by_vectors;  // a lane's columns are one aligned vector, and rows are under 4 GiB apart
 };
 
 struct Output {
@@ -209,7 +214,8 @@ class PassBuilder {
     const int size = size_of(table.dtype), bytes = size * kWidth;
     bool aligned = is_aligned(table.data, bytes) && table.row_stride % bytes == 0;
     for (int d = 1; d < p_.rank; ++d) aligned = aligned && table.strides[d] % bytes == 0;
-    return aligned && pass_.row.has_vectors && table.strides[0] == size;
+    return aligned && table.row_stride <= UINT32_MAX && pass_.row.has_vectors &&
+           table.strides[0] == size;
   }
 
   void add_inputs(Place place) {
@@ -248,7 +254,7 @@ class PassBuilder {
       bool is_result = false;
       for (int r = 0; r < p_.result_count(); ++r) is_result |= makes(results, r, v);
       if (!is_result) continue;
-      pass_.instructions[length_++] = {Step::detach, 0, {locations_[v]}};
+      pass_.instructions[length_++] = {Instruction::kUnary, Step::detach, 0, {locations_[v]}};
       add_outputs(results, v);
     }
     for (int v = 0, running = -1; v < count; ++v) {
@@ -264,18 +270,20 @@ class PassBuilder {
 
   void add_step(Program::Value value, int running) {
     int* arguments = value.arguments;
-    // The first argument is worked on in place, so the running value is cheapest there.
-    if ((value.step == Step::add || value.step == Step::mul) && arguments[1] == running) {
-      std::swap(arguments[0], arguments[1]);
-    }
-    if (running >= 0 && reads_[running] > std::count(arguments, arguments + value.arity, running)) {
+    const bool exchanged = value.arity > 1 && arguments[0] != running && arguments[1] == running;
+    if (exchanged) std::swap(arguments[0], arguments[1]);
+    const bool continues = arguments[0] == running;
+    if (running >= 0 && reads_[running] > continues) {
       const uint8_t unit = free_count_ > 0 ? free_[--free_count_] : take_units(kEdges);
       locations_[running] = {Form::kVectors, pass_.instructions[length_ - 1].kept_at = unit};
     }
-    Instruction& instruction = pass_.instructions[length_++] = {value.step};
+    const auto kind = value.step == Step::mul   ? Instruction::kMul
+                      : value.step == Step::add ? Instruction::kAdd
+                                                : static_cast<Instruction::Kind>(value.arity);
+    Instruction& instruction = pass_.instructions[length_++] = {kind, value.step, 0, {}, exchanged};
     for (int i = 0; i < value.arity; ++i) {
       const Location& location = locations_[arguments[i]];
-      instruction.arguments[i] = arguments[i] == running ? Location{Form::kRunning} : location;
+      instruction.arguments[i] = i == 0 && continues ? Location{Form::kRunning} : location;
       if (--reads_[arguments[i]] == 0 && location.form == Form::kVectors) {
         free_[free_count_++] = location.at;
       }
