@@ -19,6 +19,8 @@ from build_support.settings import BUILD_DIR, BuildError, report, switch, wants_
 _SOURCES = Path("csrc")
 # A .cu.cpp file describes something once for both devices, and goes to both compilers.
 _ENDINGS = {".cpp": ["*.cpp"], ".cu": ["*.cu", "*.cu.cpp"]}
+# Without a jump table its switch is a tree of branches, which takes longer than most of the cases.
+_INTERPRETER = _SOURCES / "formula/cuda/interpret.cu"
 _HOST_FLAGS = [
     "-fPIC",
     "-fvisibility=hidden",
@@ -47,10 +49,13 @@ def build_library() -> Path:
         raise BuildError(f"the build needs PyTorch's headers: pip install '{pytorch.REQUIREMENT}'")
 
     compile_commands = {".cpp": _host_compile_command(torch)}
+    own_flags = {}
     libraries = [f"-L{torch}/lib", "-ltorch_cpu", "-ldl"]
     if wants_cuda():
         toolkit = cuda.find_or_fetch()
         compile_commands[".cu"] = _cuda_compile_command(toolkit)
+        if toolkit.version() >= (12, 4):
+            own_flags[_INTERPRETER] = "--jump-table-density=0"
         libraries += [*toolkit.library_flags(), "-lcudart_static", "-lrt"]
         # Keeps our CUDA runtime private, so that it and PyTorch's never mix.
         libraries.append("-Wl,--exclude-libs,ALL")
@@ -58,7 +63,7 @@ def build_library() -> Path:
         report("building for the CPU only")
 
     library = BUILD_DIR / "libbaracuda.so"
-    _run_ninja(_ninja_file(compile_commands, [*libraries, *words("LDFLAGS")], library))
+    _run_ninja(_ninja_file(compile_commands, own_flags, [*libraries, *words("LDFLAGS")], library))
     return library
 
 
@@ -101,7 +106,12 @@ def _cuda_compile_command(toolkit: cuda.Toolkit) -> list[str]:
     ]
 
 
-def _ninja_file(compile_commands: dict[str, list[str]], libraries: list[str], library: Path) -> str:
+def _ninja_file(
+    compile_commands: dict[str, list[str]],
+    own_flags: dict[Path, str],
+    libraries: list[str],
+    library: Path,
+) -> str:
     lines = [f"builddir = {BUILD_DIR}"]
     objects = []
     for suffix, command in compile_commands.items():
@@ -109,7 +119,7 @@ def _ninja_file(compile_commands: dict[str, list[str]], libraries: list[str], li
         rule = f"{suffix[1:]}-{hashlib.sha256(_shell(command).encode()).hexdigest()[:8]}"
         lines += [
             f"rule {rule}",
-            f"  command = {_shell(command)} -MD -MF $out.d -c $in -o $out",
+            f"  command = {_shell(command)}$own_flags -MD -MF $out.d -c $in -o $out",
             "  depfile = $out.d",
             "  deps = gcc",
             "  description = compiling $in",
@@ -118,6 +128,8 @@ def _ninja_file(compile_commands: dict[str, list[str]], libraries: list[str], li
         for source in sorted(path for path in sources if path.parent != gate.SOURCES):
             objects.append(f"{BUILD_DIR / rule / source.relative_to(_SOURCES)}.o")
             lines.append(f"build {objects[-1]}: {rule} {source}")
+            if source in own_flags:
+                lines.append(f"  own_flags = $ {own_flags[source]}")
     lines += [
         "rule link",
         f"  command = {_shell(_host_compiler('-shared'))} $in {_shell(libraries)} -o $out",

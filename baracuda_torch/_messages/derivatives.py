@@ -7,7 +7,7 @@ gradients or the operands' tangents.
 from collections.abc import Sequence
 
 from .program import Place, Program, Result
-from .steps import STEPS, ZERO, apply, rounded
+from .steps import KERNEL_STEPS, ZERO, apply, rounded
 from .terms import Term, in_order, operand
 
 
@@ -67,7 +67,7 @@ def _through(term: Term, factor: Term) -> list[Term | None]:
     """``factor`` times the derivative of a pointwise step, which serves both directions."""
     if not term.arguments:
         return []
-    row = STEPS[term.step]
+    row = KERNEL_STEPS[term.step]
     parts = row.derivatives(factor, term, *term.arguments) + [None] * row.settings
     return [part and ZERO for part in parts] if factor is ZERO else parts
 

@@ -20,7 +20,7 @@ import torch
 
 from .._core.checks import FLOATS, dtype_name
 from .._errors import invalid
-from .steps import STEPS
+from .steps import KERNEL_STEPS
 from .terms import NUMBER, OPERAND, Term, in_order, number, operand
 
 FORMAT_VERSION = 1
@@ -106,7 +106,7 @@ def _read_parts(head: list[str], steps: list[str], tail: list[str]) -> Program:
         if (step := steps.pop(0)) == NUMBER:
             values.append(number(*struct.unpack("d", struct.pack("q", int(steps.pop(0))))))
         else:
-            arguments = [values[int(steps.pop(0))] for _ in range(STEPS[step].arity)]
+            arguments = [values[int(steps.pop(0))] for _ in range(KERNEL_STEPS[step].arity)]
             values.append(Term(step, tuple(arguments)))
     results = []
     while tail:

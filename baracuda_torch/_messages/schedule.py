@@ -46,8 +46,7 @@ def schedule(
     sums = {r: Result(r.term, Place.EDGE, precision, row=r.row) for r in late}
     positions = planner.make([sums.get(result, result) for result in results])
     for result in late:
-        extremum = result._replace(term=operand(positions[sums[result]]), row=None)
-        (positions[result],) = planner.launch([extremum], spans_row=False)
+        positions |= planner.reduce_stored({result: positions[sums[result]]})
     return Schedule(tuple(planner.launches), tuple(positions[result] for result in results))
 
 
@@ -66,10 +65,33 @@ class _Planner:
         return terms
 
     def make(self, results: list[Result]) -> dict[Result, int]:
+        results = list(dict.fromkeys(results))
+        # A second walk reads what the first has stored, if that is all it needs, as for x_j + e.
+        twins = {
+            r: Result(r.term, Place.EDGE, self.precision, row=r.row)
+            for r in results
+            if r.into is Place.SOURCE
+        }
+        if not (
+            any(result.into is Place.TARGET for result in results)
+            and len({result.row for result in twins}) == 1
+            and all(twin in results for twin in twins.values())
+        ):
+            return self._make_in_groups(results, True)
+        positions = self._make_in_groups([r for r in results if r not in twins], True)
+        return positions | self.reduce_stored({r: positions[twin] for r, twin in twins.items()})
+
+    def reduce_stored(self, stored: dict[Result, int]) -> dict[Result, int]:
+        """Make results from their terms' per-edge tensors, whose rows all have one shape."""
+        readers = {r: r._replace(term=operand(at), row=None) for r, at in stored.items()}
+        positions = self._make_in_groups(list(readers.values()), False)
+        return {result: positions[reader] for result, reader in readers.items()}
+
+    def _make_in_groups(self, results: list[Result], spans_row: bool) -> dict[Result, int]:
         groups: list[list[Result]] = []
         # Those that can join either walk come last, and prefer the one by target.
         order = Place.TARGET, Place.SOURCE, Place.EDGE, Place.SHARED
-        for result in sorted(dict.fromkeys(results), key=lambda r: order.index(r.into)):
+        for result in sorted(results, key=lambda r: order.index(r.into)):
             for group in groups:
                 opposed = group[0].into is _OTHER_END.get(result.into)
                 if not opposed and fits_one_call([r.term for r in (*group, result)]):
@@ -77,7 +99,7 @@ class _Planner:
                     break
             else:
                 groups.append([result])
-        return {r: at for group in groups for r, at in zip(group, self.launch(group, True))}
+        return {r: at for group in groups for r, at in zip(group, self.launch(group, spans_row))}
 
     def launch(self, results: list[Result], spans_row: bool) -> range:
         by_source = results[0].into is Place.SOURCE

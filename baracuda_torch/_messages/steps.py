@@ -34,6 +34,17 @@ class Step(NamedTuple):
         return self.derivatives.__code__.co_argcount - 2
 
 
+class Composite(NamedTuple):
+    """The row of a step that is made of others. The kernels' own take two arguments at most."""
+
+    meaning: Callable[..., Term]
+    settings: int = 0
+
+    @property
+    def arity(self) -> int:
+        return self.meaning.__code__.co_argcount
+
+
 def apply(step: str, *terms: Term | float) -> Term:
     """The step of this name on terms or numbers. A comparison is 1 or 0."""
     if step not in STEPS:
@@ -44,6 +55,8 @@ def apply(step: str, *terms: Term | float) -> Term:
     for setting in arguments[row.arity - row.settings :]:
         if setting.step != NUMBER:
             raise unsupported("propagate", f"the settings of {step} must be numbers", setting)
+    if isinstance(row, Composite):
+        return row.meaning(*arguments)
     if step == "pow":
         return _power(arguments[0], arguments[1].value)
     if step == "div" and arguments[1].step == NUMBER:
@@ -99,14 +112,21 @@ def _gelu_tanh(g: Term, x: Term) -> Term:
     return _gated(g, apply("sigmoid", scaled * (cubic + 1)), scaled * (cubic * 3 + 1))
 
 
-def _softplus(g: Term, x: Term, beta: Term, threshold: Term) -> Term:
-    return g * apply("softplus_slope", x if beta.value == 1 else x * beta, threshold)
+def _softplus(x: Term, beta: Term, threshold: Term) -> Term:
+    if beta.value == 1:
+        return apply("unit_softplus", x, threshold)
+    return apply("div", apply("unit_softplus", x * beta, threshold), beta)
+
+
+def _where(condition: Term, a: Term, b: Term) -> Term:
+    first, second = apply("if_true", condition, a), apply("if_false", condition, b)
+    return first if b is ZERO else second if a is ZERO else apply("either", first, second)
 
 
 _COMPARISON = Step(lambda g, y, a, b: [None, None])
 _CAST = Step(lambda g, y, x: [g])
 
-STEPS: dict[str, Step] = {
+KERNEL_STEPS: dict[str, Step] = {
     "detach": Step(lambda g, y, x: [None]),
     "add": Step(lambda g, y, a, b: [g, g]),
     "sub": Step(lambda g, y, a, b: [g, -g]),
@@ -128,24 +148,25 @@ STEPS: dict[str, Step] = {
     "sigmoid": Step(lambda g, y, x: [apply("sigmoid_backward", y, g)]),
     "normal_cdf": Step(lambda g, y, x: [g * _density(x)]),
     "relu": Step(lambda g, y, x: [apply("relu_backward", y, g)]),
-    "leaky_relu": Step(lambda g, y, x, slope: [apply("leaky_relu_backward", x, g, slope)], 1),
+    "leaky_relu": Step(lambda g, y, x, slope: [g * apply("leaky_relu_slope", x, slope)], 1),
     "elu": Step(lambda g, y, x, alpha: [_elu(g, x, alpha)], 1),
     "silu": Step(lambda g, y, x: [_gated(g, apply("sigmoid", x), x)]),
     "gelu": Step(lambda g, y, x: [g * (apply("normal_cdf", x) + x * _density(x))]),
     "gelu_tanh": Step(lambda g, y, x: [_gelu_tanh(g, x)]),
-    "softplus": Step(lambda g, y, x, beta, threshold: [_softplus(g, x, beta, threshold)], 2),
+    "unit_softplus": Step(lambda g, y, x, top: [g * apply("softplus_slope", x, top)], 1),
     "clamp_min": Step(lambda g, y, x, low: [_if("ge", x, low, g, 0), _if("lt", x, low, g, 0)]),
     "clamp_max": Step(lambda g, y, x, top: [_if("le", x, top, g, 0), _if("gt", x, top, g, 0)]),
     "minimum": Step(lambda g, y, a, b: _shares("gt", g, a, b)),
     "maximum": Step(lambda g, y, a, b: _shares("lt", g, a, b)),
     **dict.fromkeys(("gt", "ge", "lt", "le", "eq", "ne", "eq_or_nan"), _COMPARISON),
-    "where": Step(lambda g, y, c, a, b: [None, apply("where", c, g, 0), apply("where", c, 0, g)]),
+    # `x` or 0, by the condition. At least one of the arguments of `either` is such a 0.
+    "if_true": Step(lambda g, y, condition, x: [None, apply("if_true", condition, g)]),
+    "if_false": Step(lambda g, y, condition, x: [None, apply("if_false", condition, g)]),
+    "either": Step(lambda g, y, a, b: [g, g]),
     **dict.fromkeys(("to_float16", "to_bfloat16", "to_float32", "to_float64"), _CAST),
     # One step each for the commonest derivatives. `h` is the gradient that they pass on.
     "relu_backward": Step(lambda g, y, x, h: [ZERO, apply("relu_backward", x, g)]),
-    "leaky_relu_backward": Step(
-        lambda g, y, x, h, slope: [ZERO, apply("leaky_relu_backward", x, g, slope)], 1
-    ),
+    "leaky_relu_slope": Step(lambda g, y, x, slope: [ZERO], 1),
     "sigmoid_backward": Step(
         lambda g, y, s, h: [g * (1 - s * 2) * h, apply("sigmoid_backward", s, g)]
     ),
@@ -153,4 +174,9 @@ STEPS: dict[str, Step] = {
         lambda g, y, x, top: [apply("sigmoid_backward", y, g) * apply("lt", x, top)], 1
     ),
     "tanh_backward": Step(lambda g, y, t, h: [g * t * -2 * h, apply("tanh_backward", t, g)]),
+}
+STEPS: dict[str, Step | Composite] = {
+    **KERNEL_STEPS,
+    "where": Composite(_where),
+    "softplus": Composite(_softplus, 2),
 }

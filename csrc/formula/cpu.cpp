@@ -10,11 +10,11 @@ namespace {
 constexpr int kTileElements = FormulaTuning::kTileElements;
 
 template <class A>
-void apply_step(Step step, int count, const A* x, const A* y, const A* z, A* out) {
+void apply_step(Step step, int count, const A* x, const A* y, A* out) {
   vectorised([=] {
     switch_step<A>(step, [=](auto, auto function) {
       BARACUDA_INDEPENDENT
-      for (int i = 0; i < count; ++i) out[i] = function(x[i], y[i], z[i]);
+      for (int i = 0; i < count; ++i) out[i] = function(x[i], y[i]);
     });
   });
 }
@@ -317,7 +317,7 @@ class Evaluator {
       for (size_t v = program.operand_count(); v < program.values.size(); ++v) {
         const auto& [arity, step, at, number] = program.values[v];
         if (arity == 0) continue;
-        apply_step(step, edges_.count * width, value(at[0]), value(at[1]), value(at[2]), value(v));
+        apply_step(step, edges_.count * width, value(at[0]), value(at[1]), value(v));
       }
       for (size_t r = 0; r < results_.size(); ++r) {
         const bool ends_rows = first + width == columns_;

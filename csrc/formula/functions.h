@@ -25,6 +25,20 @@ BARACUDA_CALLED A pow(A x, A exponent) {
   return std::pow(x, exponent);
 }
 
+// For the types that have no version below.
+template <class A>
+BARACUDA_CALLED A divide(A a, A b) {
+  return a / b;
+}
+template <class A>
+BARACUDA_CALLED A sqrt(A x) {
+  return std::sqrt(x);
+}
+template <class A>
+BARACUDA_CALLED A rsqrt(A x) {
+  return 1 / std::sqrt(x);
+}
+
 static BARACUDA_CALLED double exp(double x) { return std::exp(x); }
 static BARACUDA_CALLED double expm1(double x) { return std::expm1(x); }
 static BARACUDA_CALLED double log(double x) { return std::log(x); }
@@ -58,6 +72,27 @@ __device__ __forceinline__ float log1p(float x) { return log1pf(x); }
 __device__ __forceinline__ float tanh(float x) { return tanhf(x); }
 __device__ __forceinline__ float normal_cdf(float x) {
   return 0.5f + 0.5f * erff(x * float{M_SQRT1_2});
+}
+
+__device__ __forceinline__ float rsqrt(float x) { return rsqrtf(x); }
+
+// The exact square root and quotient have a slow path, which every zero takes. This is within an
+// ulp.
+__device__ __forceinline__ float sqrt(float x) {
+  asm("sqrt.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// An estimate, corrected by its exact remainder as in average().
+__device__ __forceinline__ float divide(float a, float b) {
+  // The reciprocal must be a normal number.
+  const float scale = fabsf(b) < 0x1p-126f ? 0x1p24f : fabsf(b) > 0x1p126f ? 0.25f : 1;
+  a *= scale, b *= scale;
+  float reciprocal;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(b));
+  const float estimate = a * reciprocal;
+  const float corrected = fmaf(fmaf(-estimate, b, a), reciprocal, estimate);
+  return fabsf(corrected) > 0 ? corrected : estimate;
 }
 
 // Within 2e-7 of the truth, in a quarter of the instructions of expf and a division.
@@ -137,13 +172,8 @@ BARACUDA_INLINE float sigmoid(float x) { return 1 / (1 + exp(-x)); }
 #endif
 
 template <class A>
-BARACUDA_INLINE A softplus(A x, A beta, A threshold) {
-  const A scaled = x * beta, smooth = log1p(exp(scaled));
-#ifdef __CUDA_ARCH__
-  // An exact division would cost half as much again.
-  if constexpr (sizeof(A) == 4) return scaled > threshold ? x : __fdividef(smooth, beta);
-#endif
-  return blend(scaled > threshold, x, smooth / beta);
+BARACUDA_INLINE A bitwise_or(A a, A b) {
+  return bit_cast<A>(bit_cast<BitsOf<A>>(a) | bit_cast<BitsOf<A>>(b));
 }
 
 // The argument of the sigmoid that stands for the normal distribution in gelu_tanh.

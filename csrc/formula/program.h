@@ -22,7 +22,7 @@ struct Program {
   struct Value {
     int arity = 0;
     Step step = {};
-    int arguments[3] = {};
+    int arguments[2] = {};
     double number = 0;
   };
 

@@ -23,13 +23,15 @@ a, b, c = map(operand, range(3))
 SETTINGS = {
     "pow": [(n,) for n in (0, 1, 2, 3, 5, 0.5, -0.5, -1, -2, 1.5, 11)],
     "leaky_relu": [(0.25,)],
-    "leaky_relu_backward": [(0.25,)],
+    "leaky_relu_slope": [(0.25,)],
     "elu": [(1.5,)],
     "softplus_slope": [(1,)],
+    "unit_softplus": [(1,)],
     "softplus": [(1, 20), (2, 1)],
 }
+NAMES = [name for name in STEPS if name != "either"]  # Which is only for `where`.
 every_step = pytest.mark.parametrize(
-    ("step", "settings"), [(s, x) for s in STEPS for x in SETTINGS.get(s, [()])], ids=str
+    ("step", "settings"), [(s, x) for s in NAMES for x in SETTINGS.get(s, [()])], ids=str
 )
 
 
@@ -89,6 +91,8 @@ def test_a_step_at_zero_nan_and_the_infinities(step, settings, device):
     [
         ("exp", (), 2),
         ("log", (), 3),
+        ("sqrt", (), 2),
+        ("rsqrt", (), 2),
         ("tanh", (), 4),
         ("elu", (1,), 4),
         ("softplus", (1, 20), 5),
@@ -99,6 +103,14 @@ def test_relative_accuracy_over_the_range_of_float32(step, settings, ulps, devic
     x = torch.cat([torch.logspace(-44, 38, 4000, dtype=float64), torch.linspace(0, 104, 4000)])
     sides = both_ways(step, settings, [torch.cat([x, -x]).float()], device)
     compare(sides, 0, rtol=ulps * 2**-23, atol=2**-126)
+
+
+def test_quotients_over_the_range_of_float32(device):
+    x = torch.logspace(-44, 38.5, 60, dtype=float64).float().tolist()
+    compare(both_ways("div", (), grid("div", x, float32), device), 0, rtol=2**-23, atol=2**-148)
+    whole, divisors = grid("div", range(-60, 60), float32)
+    sides = both_ways("div", (), [whole * divisors, divisors], device)
+    compare(sides, 0, rtol=0, atol=0)
 
 
 def test_a_branch_not_taken_brings_no_nan(problem):
@@ -153,7 +165,7 @@ def random_term(rng, operands, steps):
         return unused.pop(rng.randrange(len(unused))) if unused else rng.choice(terms)
 
     for _ in range(steps):
-        step = rng.choice(list(STEPS))
+        step = rng.choice(NAMES)
         row, first = STEPS[step], pick()
         others = [
             pick() if rng.random() < 0.8 else rng.uniform(-2, 2)
@@ -165,7 +177,7 @@ def random_term(rng, operands, steps):
             others = [apply("square", others[0]) + 1]
         elif step in ("exp", "square", "mul"):
             first = apply("sin", first)
-        elif step == "where":
+        elif step in ("where", "if_true", "if_false"):
             first = apply("gt", first, 0.1)
         elif step.startswith("to_") or step in ("eq", "ne", "eq_or_nan"):
             step, others = "sub", [rng.choice(terms) * 0.7]  # These would magnify a rounding.

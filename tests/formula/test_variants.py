@@ -91,6 +91,12 @@ def test_results_that_take_no_step_or_share_their_steps(problem):
     problem.check_exactly(results, operands([(8,)] * 4, [float32] * 4))
 
 
+def test_a_walk_by_source_reads_what_the_walk_by_target_has_stored(problem):
+    results = [Result(apply("square", a + b + c), TARGET, float32)]
+    for row in (8,), (1,):
+        problem.check_exactly(results, operands([row, (8,), row, (8,)], [float32] * 4))
+
+
 def test_as_many_operands_and_held_values_as_a_call_takes(problem):
     parts = [operand(i) + operand(i + 4) for i in range(8)]
     total = sum(parts[1:], parts[0])

@@ -38,9 +38,15 @@ PYTORCH_STEPS = {
     "softplus": F.softplus,
     "normal_cdf": torch.special.ndtr,
     "where": lambda c, a, b: torch.where(c != 0, a, b),
+    "if_true": lambda c, x: torch.where(c != 0, x, 0),
+    "if_false": lambda c, x: torch.where(c != 0, 0, x),
+    "either": torch.add,
+    "unit_softplus": lambda x, top: F.softplus(x, 1, top),
     "eq_or_nan": _compared(lambda a, b: (a == b) | a.isnan()),
     "relu_backward": lambda x, g: torch.ops.aten.threshold_backward(g, x, 0),
-    "leaky_relu_backward": lambda x, g, s: torch.ops.aten.leaky_relu_backward(g, x, s, False),
+    "leaky_relu_slope": lambda x, s: torch.ops.aten.leaky_relu_backward(
+        torch.ones_like(x), x, s, False
+    ),
     "sigmoid_backward": lambda y, g: torch.ops.aten.sigmoid_backward(g, y),
     "softplus_slope": lambda x, top: torch.ops.aten.softplus_backward(
         torch.ones_like(x), x, 1, top

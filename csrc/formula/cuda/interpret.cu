@@ -75,6 +75,13 @@ struct TargetRows : PartialRows<Vector<A, kVectorWidth<A>>> {
   Output outputs[kMaxResults];
 };
 
+// The steps of one argument are cases of the main switch, which spares them a second.
+#define BARACUDA_UNARY_CASE(name, arity, value)                                     \
+  case static_cast<int>(Step::name):                                                \
+    if (arity != 1) return;                                                         \
+    assign<A>(a, [&](int e, int i) { return compute<Step::name, A>(a[e][i], 0); }); \
+    break;
+
 template <class A>
 class Interpreter {
   static constexpr int kWidth = kVectorWidth<A>;
@@ -86,12 +93,13 @@ class Interpreter {
   };
 
   __device__ Interpreter(const Adjacency& graph, const Pass<A>& pass,
-                         const PartialRows<States>& partials, uint32_t lane)
+                         const PartialRows<States>& partials, const Walk& walk)
       : graph_(graph),
         pass_(pass),
         partials_(partials),
-        memory_(pass.units),
-        lane_(pass.halved ? lane % kEdges : lane) {
+        lane_(row_lane(walk) & (pass.halved ? kEdges - 1 : ~0u)),
+        memory_(pass.units,
+                min(pass.row.lane_in_run(lane_), lane_ & ((1 << walk.team_shift) - 1))) {
     locate(0);
   }
 
@@ -110,27 +118,18 @@ class Interpreter {
     // Bounded only now, since that waits for the fetch.
     fetched.source = min(fetched.source, graph_.source_count - 1);
     fetched.edge = min(fetched.edge, graph_.edge_count - 1);
-    if (pass_.variant & 1) {
+    const int count = item.count - done;
+    const int turns = !pass_.halved && __any_sync(kWholeWarp, count > kEdges) ? 2 : 1;
 #pragma unroll 1
-      for (int i = pass_.sources_end; i < pass_.edges_end; ++i) {
-        prefetch(memory_.address(i) + fetched.edge * pass_.inputs[i].table.row_stride);
-      }
-    }
-    const bool has_second = !pass_.halved && __any_sync(kWholeWarp, done + kEdges < item.count);
+    for (int turn = 0; turn < turns; ++turn) {
+      const int first = pass_.halved ? threadIdx.x & kEdges : turn * kEdges;
+      const bool loops = pass_.row.loops > 1;
+      uint32_t loop = 0;
 #pragma unroll 1
-    for (int half = 0; half <= has_second; ++half) {
-      const int first = pass_.halved ? threadIdx.x & kEdges : half * kEdges;
-#pragma unroll 1
-      for (uint32_t loop = 0; loop < pass_.row.loops; ++loop) {
-        const bool loops = pass_.row.loops > 1;
+      do {
         if (loops) locate(loop);
-        stage_edges(0, pass_.sources_end, fetched.source, first);
-        stage_edges(pass_.sources_end, pass_.edges_end, fetched.edge, first);
-        if (loops || done + half == 0) stage(pass_.edges_end, pass_.input_count, {item.target});
-        __pipeline_commit();
-        __pipeline_wait_prior(0);
-        run({fetched.edge, first, item.count - done - first, loop});
-      }
+        run({fetched, item.target, first, count - first, loop, loops || done + turn == 0});
+      } while (++loop < pass_.row.loops);
     }
   }
 
@@ -151,14 +150,16 @@ class Interpreter {
   }
 
  private:
-  // The edges that a lane works on: `count` of its batch's, from `first` on.
+  // One run of the instructions, for the edges from `first` on in a batch, of which `count` exist.
   struct Turn {
-    uint32_t fetched_edge;
+    Fetched fetched;
+    uint32_t target;
     int first, count;
     uint32_t loop;
+    bool is_fresh;  // the inputs that a target's edges share are still to be copied
   };
 
-  // Past the row's end: it repeats the first lane's work, and writes nothing.
+  // Past the row's end: it has no columns, and its values are junk.
   __device__ bool is_spare() const { return lane_ >= pass_.row.lanes; }
 
   __device__ char*& output_address(int o) const { return memory_.address(pass_.input_count + o); }
@@ -175,7 +176,7 @@ class Interpreter {
     const RowLayout& row = pass_.row;
     const uint32_t lane = is_spare() ? 0 : lane_;
     const RowLayout::Columns columns = row.columns<kWidth>(lane, loop);
-    count_ = columns.count;
+    count_ = is_spare() ? 0 : columns.count;
 #pragma unroll 1
     for (int i = 0; i < pass_.input_count; ++i) {
       memory_.address(i) = row.address(pass_.inputs[i].table, lane, loop, columns.first);
@@ -187,74 +188,130 @@ class Interpreter {
     }
   }
 
-  template <int kRows>
-  __device__ __forceinline__ void stage(int begin, int end, const uint32_t (&rows)[kRows]) const {
-#pragma unroll 1
-    for (int i = begin; i < end; ++i) {
-      memory_.stage(pass_.inputs[i], memory_.address(i), rows, count_, pass_.row.spread);
-    }
-  }
-
-  __device__ __forceinline__ void stage_edges(int begin, int end, uint32_t fetched,
-                                              int first) const {
-    if (begin == end) return;
-    uint32_t rows[kEdges];
-    unrolled<kEdges>([&](int e) { rows[e] = of_edge(fetched, first + e); });
-    stage(begin, end, rows);
-  }
-
   __device__ __forceinline__ void run(const Turn& turn) const {
-    Values<A> running;
-    assign<A>(running, [](int, int) { return 0; });
+    uint32_t rows[kEdges];
+    const auto take_rows = [&](uint32_t fetched) {
+      unrolled<kEdges>([&](int e) { rows[e] = of_edge(fetched, turn.first + e); });
+    };
+    take_rows(turn.fetched.source);
+    const A* numbers = pass_.numbers;
+    Values<A> a;
+    const auto load = [&](int e, int i, A b) { a[e][i] = b; };
+    const auto add = [&](int e, int i, A b) { a[e][i] += b; };
+    const auto sub = [&](int e, int i, A b) { a[e][i] -= b; };
+    const auto mul = [&](int e, int i, A b) { a[e][i] *= b; };
 #pragma unroll 1
-    for (int o = 0, i = 0; o < pass_.output_count; ++o) {
-      const Output& output = pass_.outputs[o];
-#pragma unroll 1
-      for (; i < output.instructions_end; ++i) execute(pass_.instructions[i], running);
-      if (output.sums_runs || pass_.row.loops > 1) {
-        collect_sums(output, o, turn, running);
-      } else {
-        collect(output, o, turn, running);
+    for (const Instruction* next = pass_.instructions + pass_.first_instruction;;) {
+      const Instruction now = *next++;
+      const auto input = [&]() -> const Table& { return pass_.inputs[now.which()].table; };
+      const auto input_address = [&] { return memory_.address(now.which()); };
+      switch (now.code()) {
+        BARACUDA_STEPS(BARACUDA_UNARY_CASE)
+        BARACUDA_FORM_CASES(kLoad, memory_.template visit, now.at(), numbers, load)
+        BARACUDA_FORM_CASES(kAdd, memory_.template visit, now.at(), numbers, add)
+        BARACUDA_FORM_CASES(kSub, memory_.template visit, now.at(), numbers, sub)
+        BARACUDA_FORM_CASES(kMul, memory_.template visit, now.at(), numbers, mul)
+        case kBinary:
+          apply_binary(now, a);
+          break;
+        case kKeep:
+          memory_.keep(now.at(), a);
+          break;
+        case kTakeEdgeRows:
+          take_rows(turn.fetched.edge);
+          break;
+        case kCopyVectors:
+          copy_vectors<uint4, false>(now, rows);
+          break;
+        case kCopyVectorsOnce:
+          copy_vectors<uint4, true>(now, rows);
+          break;
+        case kCopyPacked:
+          copy_vectors<uint2, false>(now, rows);
+          break;
+        case kCopyPackedOnce:
+          copy_vectors<uint2, true>(now, rows);
+          break;
+        case kCopyScalars:
+          __syncwarp();
+          memory_.template copy_elements<1>(
+              input(), input_address(), rows, memory_.is_leader() ? count_ : 0, 0,
+              &memory_.template at<A>(now.at()), 32, pass_.variant & 1);
+          break;
+        case kCopyElements:
+          memory_.template copy_elements<kWidth>(
+              input(), input_address(), rows, count_, pass_.row.spread,
+              &memory_.template at<A>(now.at()), 32, pass_.variant & 2);
+          break;
+        case kAwaitCopies:
+          if (turn.is_fresh) copy_for_target(turn.target);
+          __pipeline_commit();
+          __pipeline_wait_prior(0);
+          __syncwarp();
+          break;
+        case kSumDims:
+          sum_dims(pass_.outputs[now.which()], now.at(), turn.loop, a);
+          next += turn.loop + 1 < pass_.row.loops;
+          break;
+        case kSumEdges:
+          fold(now.at(), turn.count, a, [](A state, A value) { return state + value; });
+          break;
+        case kMaxEdges:
+          fold(now.at(), turn.count, a,
+               [](A state, A value) { return math::maximum(state, value); });
+          break;
+        case kMinEdges:
+          fold(now.at(), turn.count, a,
+               [](A state, A value) { return math::maximum(state, -value); });
+          break;
+        case kWriteEdges: {
+          const Output& output = pass_.outputs[now.which()];
+          const int count = is_spare() ? 0 : written_columns(output, pass_.row, lane_, count_);
+          write_rows<A>(output, pass_.row, output_address(now.which()), rows, turn.count, count, a);
+          break;
+        }
+        default:
+          return;
       }
     }
   }
 
-  template <int kArity>
-  __device__ __forceinline__ static void apply(const Instruction& instruction, Values<A>& a,
-                                               const Values<A>& b, const Values<A>& c) {
-    switch_step<A>(instruction.step, [&](auto arity, auto function) {
-      if constexpr (decltype(arity)::value != kArity) {
-        __builtin_unreachable();
-      } else if (kArity > 1 && instruction.exchanged) {
-        assign<A>(a, [&](int e, int i) { return function(b[e][i], a[e][i], c[e][i]); });
+  template <class Whole, bool kOnce>
+  __device__ __forceinline__ void copy_vectors(Instruction now,
+                                               const uint32_t (&rows)[kEdges]) const {
+    const int i = now.which();
+    memory_.template copy_vectors<Whole, kOnce>(pass_.inputs[i].table, memory_.address(i), rows,
+                                                count_, now.at());
+  }
+
+  __device__ __forceinline__ void copy_for_target(uint32_t target) const {
+#pragma unroll 1
+    for (int i = pass_.gathered_count; i < pass_.input_count; ++i) {
+      const auto& [table, unit, by_vectors] = pass_.inputs[i];
+      const char* first = memory_.address(i);
+      if (!by_vectors) {
+        A* to = reinterpret_cast<A*>(&memory_.at(unit));
+        const bool waits = table.strides[0] == 0;  // all of a run's lanes ask for one address
+        memory_.template copy_elements<kWidth>(table, first, {target}, count_, pass_.row.spread, to,
+                                               1, waits);
       } else {
-        assign<A>(a, [&](int e, int i) { return function(a[e][i], b[e][i], c[e][i]); });
+        memory_.template copy_vectors<uint4, false>(table, first, {target}, count_, unit);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void apply_binary(Instruction now, Values<A>& a) const {
+    Values<A> b;
+    memory_.read(now, pass_.numbers, b);
+    switch_step<A>(static_cast<Step>(now.which()), [&](auto arity, auto function) {
+      if constexpr (decltype(arity)::value != 2) {
+        __builtin_unreachable();
+      } else if (now.is_exchanged()) {
+        assign<A>(a, [&](int e, int i) { return function(b[e][i], a[e][i]); });
+      } else {
+        assign<A>(a, [&](int e, int i) { return function(a[e][i], b[e][i]); });
       }
     });
-  }
-
-  __device__ __forceinline__ void execute(const Instruction& instruction, Values<A>& a) const {
-    const Location* arguments = instruction.arguments;
-    const A* numbers = pass_.numbers;
-    if (arguments[0].form != Form::kRunning) memory_.read(arguments[0], numbers, a);
-    if (instruction.kind == Instruction::kMul) {
-      memory_.visit(arguments[1], numbers, [&](int e, int i, A b) { a[e][i] *= b; });
-    } else if (instruction.kind == Instruction::kAdd) {
-      memory_.visit(arguments[1], numbers, [&](int e, int i, A b) { a[e][i] += b; });
-    } else if (instruction.kind == Instruction::kUnary) {
-      apply<1>(instruction, a, a, a);
-    } else {
-      Values<A> b;
-      memory_.read(arguments[1], numbers, b);
-      if (instruction.kind == Instruction::kBinary) {
-        apply<2>(instruction, a, b, b);
-      } else {
-        Values<A> c;
-        memory_.read(arguments[2], numbers, c);
-        apply<3>(instruction, a, b, c);
-      }
-    }
-    if (instruction.kept_at) memory_.keep(instruction.kept_at, a);
   }
 
   __device__ __forceinline__ A sum_over_run(A value) const {
@@ -265,56 +322,44 @@ class Interpreter {
     return value;
   }
 
-  // Adds up the dims that a result lacks, and collects it after the last loop.
-  __device__ __forceinline__ void collect_sums(const Output& output, int o, const Turn& turn,
-                                               const Values<A>& running) const {
-    Values<A> sums;
-    assign<A>(sums, [&](int e, int i) { return i < count_ ? running[e][i] : 0; });
-    const auto add_kept = [&](int unit) {
-      assign<A>(sums, [&](int e, int i) { return sums[e][i] + memory_.at(unit, e)[i]; });
-    };
-    constexpr uint32_t kLoops = FormulaTuning::kLoopsInSum;
-    const bool is_last = turn.loop + 1 == pass_.row.loops;
-    if (turn.loop % kLoops != 0) add_kept(output.loop_sums_at);
-    if (!is_last && (turn.loop + 1) % kLoops != 0) return memory_.keep(output.loop_sums_at, sums);
-    if (turn.loop >= kLoops) add_kept(output.loop_sums_at + kEdges);
-    if (!is_last) return memory_.keep(output.loop_sums_at + kEdges, sums);
-    if (output.sums_runs) {
-      unrolled<kEdges>(
-          [&](int e) { unrolled<kWidth - 1>([&](int i) { sums[e][0] += sums[e][i + 1]; }); });
-      // A target's lanes wait for the end of the item.
-      const uint32_t lanes = output.table.place == Place::kEdge ? pass_.row.run_lanes.value : 1;
-#pragma unroll 1
-      for (uint32_t distance = 1; distance < lanes; distance *= 2) {
-        unrolled<kEdges>(
-            [&](int e) { sums[e][0] += __shfl_xor_sync(kWholeWarp, sums[e][0], distance); });
-      }
+  // Adds up the dims that a result lacks. The sums are complete in the last loop, and until then
+  // wait at `unit`.
+  __device__ __forceinline__ void sum_dims(const Output& output, int unit, uint32_t loop,
+                                           Values<A>& sums) const {
+    assign<A>(sums, [&](int e, int i) { return i < count_ ? sums[e][i] : 0; });
+    if (pass_.row.loops > 1) {
+      constexpr uint32_t kLoops = FormulaTuning::kLoopsInSum;
+      const bool is_last = loop + 1 == pass_.row.loops,
+                 ends_inner = is_last || (loop + 1) % kLoops == 0;
+      const auto add = [&](int e, int i, A kept) { sums[e][i] += kept; };
+      if (loop % kLoops != 0) memory_.template visit<Form::kVectors>(unit, nullptr, add);
+      if (ends_inner && loop >= kLoops)
+        memory_.template visit<Form::kVectors>(unit + kEdges, nullptr, add);
+      if (!is_last) return memory_.keep(unit + ends_inner * kEdges, sums);
     }
-    collect(output, o, turn, sums);
+    if (!output.sums_runs) return;
+    unrolled<kEdges>(
+        [&](int e) { unrolled<kWidth - 1>([&](int i) { sums[e][0] += sums[e][i + 1]; }); });
+    // A target's lanes wait for the end of the item.
+    const uint32_t lanes = output.table.place == Place::kEdge ? pass_.row.run_lanes.value : 1;
+#pragma unroll 1
+    for (uint32_t distance = 1; distance < lanes; distance *= 2) {
+      unrolled<kEdges>(
+          [&](int e) { sums[e][0] += __shfl_xor_sync(kWholeWarp, sums[e][0], distance); });
+    }
   }
 
-  __device__ __forceinline__ void collect(const Output& output, int o, const Turn& turn,
-                                          const Values<A>& values) const {
-    if (output.table.place == Place::kEdge) {
-      uint32_t rows[kEdges];
-      unrolled<kEdges>([&](int e) { rows[e] = of_edge(turn.fetched_edge, turn.first + e); });
-      const int count = is_spare() ? 0 : written_columns(output, pass_.row, lane_, count_);
-      return write_rows<A>(output, pass_.row, output_address(o), rows, turn.count, count, values);
-    }
-    const auto fold = [&](const auto& combine) {
-      const States before = memory_.at(output.state_at);
-      memory_.at(output.state_at) = States::of([&](int i) {
-        A state = before[i];
-        unrolled<kEdges>([&](int e) {
-          if (e < turn.count) state = combine(state, values[e][i]);
-        });
-        return state;
+  template <class Combine>
+  __device__ __forceinline__ void fold(int unit, int count, const Values<A>& values,
+                                       const Combine& combine) const {
+    const States before = memory_.at(unit);
+    memory_.at(unit) = States::of([&](int i) {
+      A state = before[i];
+      unrolled<kEdges>([&](int e) {
+        if (e < count) state = combine(state, values[e][i]);
       });
-    };
-    if (!is_extreme(output.table.reduce)) return fold([](A a, A b) { return a + b; });
-    if (output.table.reduce == Reduce::kMax)
-      return fold([](A a, A b) { return math::maximum(a, b); });
-    fold([](A a, A b) { return math::maximum(a, -b); });
+      return state;
+    });
   }
 
   // An item's states, with those of the lanes that shared its edges or its run.
@@ -336,8 +381,8 @@ class Interpreter {
   const Adjacency& graph_;
   const Pass<A>& pass_;
   const PartialRows<States>& partials_;
-  const LaneMemory<A> memory_;
   const uint32_t lane_;
+  const LaneMemory<A> memory_;
   int count_;  // of the lane's columns in this loop
 };
 
@@ -358,7 +403,7 @@ __global__ __launch_bounds__(GraphTuning::kFewThreads, kBlocks) void interpret(
     const __grid_constant__ Adjacency graph, const __grid_constant__ Pass<A> pass,
     const __grid_constant__ PartialRows<Vector<A, kVectorWidth<A>>> partials, Walk walk) {
   await_earlier_kernels();
-  Interpreter<A> task(graph, pass, partials, row_lane(walk));
+  Interpreter<A> task(graph, pass, partials, walk);
   walk_items(graph, walk, task);
 #pragma unroll 1
   for (int o = 0; o < pass.output_count; ++o) {
@@ -377,7 +422,7 @@ void run_pass(const Stream& stream, const FormulaProblem& p, uint32_t results, v
   auto kernel = interpret < A, sizeof(A) == 4 ? 6 : 5 > ;
   if constexpr (sizeof(A) == 4) {
     const int blocks = knob("F_BLOCKS", 6);
-    kernel = blocks == 6 ? interpret<A, 6> : interpret<A, 8>;
+    kernel = blocks == 6 ? interpret<A, 6> : blocks == 7 ? interpret<A, 7> : interpret<A, 8>;
   }
   launch(stream, kernel, walk.blocks, walk.threads, walk.threads / 32 * pass.units * kUnitBytes,
          p.graph, pass, rows, walk);

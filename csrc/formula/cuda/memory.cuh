@@ -24,6 +24,32 @@ __device__ __forceinline__ void switch_table(DType dtype, const Body& body) {
   body(BFloat16{});
 }
 
+// Copies if `wanted`, and otherwise writes zeros, which needs no branch. `kOnce` is for data that
+// no other edge reads, so that it does not push tables out of L2.
+template <bool kOnce, class T>
+__device__ __forceinline__ void start_copy(bool wanted, T* to, const char* from) {
+#if __CUDA_ARCH__ >= 800
+#define BARACUDA_COPY(operation, hint)                                             \
+  asm volatile(                                                                    \
+      "{ .reg .pred skip; .reg .b64 once; setp.eq.u32 skip, %0, 0;"                \
+      "createpolicy.fractional.L2::evict_first.b64 once;"                          \
+      "cp.async." operation " [%1], [%2], %3, skip" hint "; }" ::"r"(int{wanted}), \
+      "r"(static_cast<uint32_t>(__cvta_generic_to_shared(to))), "l"(from), "n"(sizeof(T)))
+  if constexpr (kOnce && sizeof(T) == 16) {
+    BARACUDA_COPY("cg.shared.global.L2::cache_hint", ", once");
+  } else if constexpr (kOnce) {
+    BARACUDA_COPY("ca.shared.global.L2::cache_hint", ", once");
+  } else if constexpr (sizeof(T) == 16) {
+    BARACUDA_COPY("cg.shared.global", "");
+  } else {
+    BARACUDA_COPY("ca.shared.global", "");
+  }
+#undef BARACUDA_COPY
+#else
+  *to = wanted ? *reinterpret_cast<const T*>(from) : T{};
+#endif
+}
+
 // A value of each of a lane's edges and columns.
 template <class A>
 using Values = A[kEdges][kVectorWidth<A>];
@@ -34,22 +60,45 @@ __device__ __forceinline__ void assign(Values<A>& values, const Value& value) {
       [&](int e) { unrolled<kVectorWidth<A>>([&](int i) { values[e][i] = value(e, i); }); });
 }
 
-// A lane's part of the shared memory. No other lane touches it, so nothing waits for a barrier.
+// A case for each form, from `first` on, that calls `function<form>(...)`.
+#define BARACUDA_FORM_CASE(first, form, function, ...) \
+  case first + static_cast<int>(Form::form):           \
+    function<Form::form>(__VA_ARGS__);                 \
+    break;
+#define BARACUDA_FORM_CASES(first, ...)             \
+  BARACUDA_FORM_CASE(first, kVectors, __VA_ARGS__)  \
+  BARACUDA_FORM_CASE(first, kNumber, __VA_ARGS__)   \
+  BARACUDA_FORM_CASE(first, kVector, __VA_ARGS__)   \
+  BARACUDA_FORM_CASE(first, kElements, __VA_ARGS__) \
+  BARACUDA_FORM_CASE(first, kScalars, __VA_ARGS__)  \
+  BARACUDA_FORM_CASE(first, kFloat16, __VA_ARGS__)  \
+  BARACUDA_FORM_CASE(first, kBFloat16, __VA_ARGS__)
+
+// A lane's part of the shared memory. Only scalars are read from another's: that of the leader, the
+// first lane of the team that is in the same run.
 template <class A>
 class LaneMemory {
   static constexpr int kWidth = kVectorWidth<A>;
   using Columns = Vector<A, kWidth>;
 
  public:
-  __device__ explicit LaneMemory(int units) : warp_(threadIdx.x / 32 * units * kUnitBytes) {}
+  __device__ LaneMemory(int units, uint32_t lanes_after_leader)
+      : lanes_after_leader_(lanes_after_leader) {
+    extern __shared__ __align__(kUnitBytes) char memory[];
+    first_ = __cvta_generic_to_shared(memory) + threadIdx.x / 32 * units * kUnitBytes +
+             threadIdx.x % 32 * 16;
+    asm volatile("" : "+r"(first_));  // or the compiler works it out again for every instruction
+  }
 
-  // Item `i` of those that start at a unit.
+  // Item `i` of those that start at a unit. The lanes' items of one number lie side by side.
   template <class T = Columns>
   __device__ __forceinline__ T& at(int unit, int i = 0) const {
-    extern __shared__ uint4 memory[];
-    char* first = reinterpret_cast<char*>(memory) + warp_ + unit * kUnitBytes;
-    return reinterpret_cast<T*>(first)[i * 32 + threadIdx.x % 32];
+    uint32_t address = first_ + unit * kUnitBytes;
+    if constexpr (sizeof(T) < 16) address -= first_ % kUnitBytes / 16 * (16 - sizeof(T));
+    return static_cast<T*>(__cvta_shared_to_generic(address))[i * 32];
   }
+
+  __device__ bool is_leader() const { return lanes_after_leader_ == 0; }
 
   __device__ __forceinline__ char*& address(int table) const { return at<char*>(0, table); }
 
@@ -59,86 +108,94 @@ class LaneMemory {
   }
 
   // Calls `use(e, i, value)` for each edge and column.
-  template <class Use>
-  __device__ __forceinline__ void visit(Location from, const A* numbers, const Use& use) const {
+  template <Form kForm, class Use>
+  __device__ __forceinline__ void visit(int unit, const A* numbers, const Use& use) const {
     const auto each = [&](const auto& value) {
       unrolled<kEdges>([&](int e) { unrolled<kWidth>([&](int i) { use(e, i, value(e, i)); }); });
     };
     const auto each_vector = [&](auto zero) {
       Vector<decltype(zero), kWidth> rows[kEdges];
-      unrolled<kEdges>([&](int e) { rows[e] = at<Vector<decltype(zero), kWidth>>(from.at, e); });
+      unrolled<kEdges>([&](int e) { rows[e] = at<Vector<decltype(zero), kWidth>>(unit, e); });
       each([&](int e, int i) { return static_cast<A>(rows[e][i]); });
     };
-    if (from.form == Form::kVectors) {
+    if constexpr (kForm == Form::kVectors) {
       each_vector(A{});
-    } else if (from.form == Form::kNumber) {
-      each([number = numbers[from.at]](int, int) { return number; });
-    } else if (from.form == Form::kVector) {
-      each([columns = at(from.at)](int, int i) { return columns[i]; });
-    } else if (from.form == Form::kScalars) {
-      each([&](int e, int) { return at<A>(from.at, e); });
-    } else if (sizeof(A) == 8 || from.form == Form::kElements) {
-      each([&](int e, int i) { return at<A>(from.at, e * kWidth + i); });
+    } else if constexpr (kForm == Form::kNumber) {
+      each([number = numbers[unit]](int, int) { return number; });
+    } else if constexpr (kForm == Form::kVector) {
+      each([columns = at(unit)](int, int i) { return columns[i]; });
+    } else if constexpr (kForm == Form::kScalars) {
+      each([&](int e, int) { return *(&at<A>(unit, e) - lanes_after_leader_); });
+    } else if constexpr (kForm == Form::kElements) {
+      each([&](int e, int i) { return at<A>(unit, e * kWidth + i); });
     } else if constexpr (sizeof(A) == 4) {
-      from.form == Form::kFloat16 ? each_vector(Float16{}) : each_vector(BFloat16{});
-    }
-  }
-
-  __device__ __forceinline__ void read(Location from, const A* numbers, Values<A>& values) const {
-    visit(from, numbers, [&](int e, int i, A value) { values[e][i] = value; });
-  }
-
-  // Starts to copy a lane's columns of kRows rows. For a column that it lacks it takes its first
-  // again, since the steps are slower on some junk.
-  template <int kRows>
-  __device__ __forceinline__ void stage(const Input& input, const char* first,
-                                        const uint32_t (&rows)[kRows], int count,
-                                        uint32_t spread) const {
-    const Table& table = input.table;
-    const Form form = input.location.form;
-    const int unit = input.location.at;
-    if (input.by_vectors) {
-      const auto copy = [&](auto vector) {
-        unrolled<kRows>([&](int r) {
-          const char* from = first + uint64_t{rows[r]} * static_cast<uint32_t>(table.row_stride);
-          __pipeline_memcpy_async(&at<decltype(vector)>(unit, r), from, sizeof(vector));
-        });
-      };
-      return kRows == 1 || form == Form::kVectors ? copy(uint4{}) : copy(uint2{});
-    }
-    const char* from[kRows];
-    unrolled<kRows>([&](int r) { from[r] = first + rows[r] * table.row_stride; });
-    if (kRows > 1 && form == Form::kScalars) {
-      stage_elements<kRows>(table.dtype, &at<A>(unit), 32, [&](int r) { return from[r]; });
+      each_vector(std::conditional_t<kForm == Form::kFloat16, Float16, BFloat16>{});
     } else {
-      A* to = kRows > 1 ? &at<A>(unit) : reinterpret_cast<A*>(&at(unit));
-      const int64_t step = spread * table.strides[0];
-      stage_elements<kRows * kWidth>(table.dtype, to, kRows > 1 ? 32 : 1, [&](int i) {
-        return from[i / kWidth] + (i % kWidth < count ? i % kWidth * step : 0);
-      });
+      __builtin_unreachable();
     }
   }
 
- private:
-  template <int kCount, class Address>
-  __device__ __forceinline__ static void stage_elements(DType dtype, A* to, int step,
-                                                        const Address& address) {
-    switch_table<A>(dtype, [&](auto zero) {
-      using T = decltype(zero);
-      if constexpr (std::is_same_v<T, A>) {
-        unrolled<kCount>(
-            [&](int i) { __pipeline_memcpy_async(to + i * step, address(i), sizeof(A)); });
-      } else {
-        Builtin<sizeof(T)> loaded[kCount];
-        unrolled<kCount>([&](int i) {
-          loaded[i] = __ldg(reinterpret_cast<const Builtin<sizeof(T)>*>(address(i)));
-        });
-        unrolled<kCount>([&](int i) { to[i * step] = static_cast<float>(bit_cast<T>(loaded[i])); });
-      }
+  __device__ __forceinline__ void read(Instruction from, const A* numbers,
+                                       Values<A>& values) const {
+    const auto take = [&](int e, int i, A value) { values[e][i] = value; };
+    switch (from.form()) {
+      BARACUDA_FORM_CASES(0, visit, from.at(), numbers, take)
+      default:
+        __builtin_unreachable();
+    }
+  }
+
+  // The rest copy a lane's part of some rows, of which row 0 is at `first`. An asynchronous copy
+  // takes a turn for each lane that asks for the same address, so no two do.
+
+  template <class Whole, bool kOnce, int kRows>
+  __device__ __forceinline__ void copy_vectors(const Table& table, const char* first,
+                                               const uint32_t (&rows)[kRows], int count,
+                                               int unit) const {
+    uint32_t stride = table.row_stride;
+    asm("" : "+r"(stride));  // so that the product takes one instruction
+    unrolled<kRows>([&](int r) {
+      start_copy<kOnce>(count > 0, &at<Whole>(unit, r), first + uint64_t{rows[r]} * stride);
     });
   }
 
-  const uint32_t warp_;
+  // Takes `count` of kColumns elements of each row, and puts them `step` apart. Elements that must
+  // be converted are waited for.
+  template <int kColumns, int kRows>
+  __device__ __forceinline__ static void copy_elements(const Table& table, const char* first,
+                                                       const uint32_t (&rows)[kRows], int count,
+                                                       uint32_t spread, A* to, int step,
+                                                       bool waits) {
+    const auto each = [&](const auto& body) {
+      const char* from[kRows];
+      unrolled<kRows>([&](int r) { from[r] = first + rows[r] * table.row_stride; });
+      unrolled<kColumns>([&](int i) {
+        unrolled<kRows>([&](int r) {
+          body(i < count, r * kColumns + i, from[r]);
+          from[r] += spread * table.strides[0];
+        });
+      });
+    };
+    switch_table<A>(table.dtype, [&](auto zero) {
+      using T = decltype(zero);
+      if (std::is_same_v<T, A> && !waits) {
+        return each([&](bool wanted, int i, const char* from) {
+          start_copy<false>(wanted, to + i * step, from);
+        });
+      }
+      using Bits = Builtin<sizeof(T)>;
+      Bits loaded[kRows * kColumns];
+      each([&](bool wanted, int i, const char* from) {
+        loaded[i] = __ldg(reinterpret_cast<const Bits*>(wanted ? from : first));
+      });
+      unrolled<kRows * kColumns>(
+          [&](int i) { to[i * step] = static_cast<Accumulator<T>>(bit_cast<T>(loaded[i])); });
+    });
+  }
+
+ private:
+  uint32_t first_;  // the address of the lane's part of unit 0
+  const int lanes_after_leader_;
 };
 
 // Writes `count` of a lane's columns to each of the first `row_count` of kRows rows.

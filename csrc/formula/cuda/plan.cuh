@@ -2,6 +2,8 @@
 // value, and the instructions that it follows.
 #pragma once
 
+#include <utility>
+
 #include "common/vector.cuh"
 #include "formula/kernels.h"
 #include "formula/tuning.h"
@@ -14,34 +16,80 @@ constexpr int kEdges = FormulaTuning::kEdges;
 // A warp's shared memory is counted in units, of 16 bytes for each lane.
 constexpr int kUnitBytes = 32 * 16;
 
+inline int knob(const char* name, int usual) {
+  const char* text = getenv(name);
+  return text ? atoi(text) : usual;
+}
+
 // How a value of a lane's edges and columns is held.
 enum class Form : uint8_t {
-  kAbsent,
-  kRunning,   // in registers, from the instruction before
-  kNumber,    // in the pass
   kVectors,   // a unit for each edge
+  kNumber,    // in the pass
   kVector,    // one unit for all the edges
   kElements,  // each element beside those of the other lanes, so that copies meet no bank twice
-  kScalars,   // the same, with one element for all of an edge's columns
+  kScalars,   // one element for all of an edge's columns in a run
   kFloat16,   // packed, as in the table
   kBFloat16,
+  kAbsent,
 };
+constexpr int kForms = static_cast<int>(Form::kAbsent);
 
-struct alignas(2) Location {
+struct Location {
   Form form = Form::kAbsent;
   uint8_t at = 0;  // a unit, or a number's position
 };
 
-// Makes the running value of its arguments, and perhaps keeps a copy as vectors.
-struct alignas(4) Instruction {
-  // A switch is a tree of branches, so the two commonest steps are told apart before it.
-  enum Kind : uint8_t { kMul, kUnary, kBinary, kTernary, kAdd };
+// What an instruction does. A step of one argument is its own code. The lane has a running value in
+// registers, and the rows of its edges' sources until kTakeEdgeRows.
+enum Code {
+  // These four are the commonest, so each has a code for each form of its argument.
+  kLoad = kStepCount,
+  kAdd = kLoad + kForms,
+  kSub = kAdd + kForms,
+  kMul = kSub + kForms,
+  kBinary = kMul + kForms,
+  kKeep,
+  kTakeEdgeRows,
+  kCopyVectors,
+  kCopyVectorsOnce,
+  kCopyPacked,
+  kCopyPackedOnce,
+  kCopyScalars,
+  kCopyElements,
+  kAwaitCopies,
+  kSumDims,  // skips the next instruction, except in the last loop
+  kSumEdges,
+  kMaxEdges,
+  kMinEdges,
+  kWriteEdges,
+  kEnd,
+};
 
-  Kind kind;
-  Step step;
-  uint8_t kept_at;        // never unit 0, which stands for none
-  Location arguments[3];  // only the first may be the running value
-  bool exchanged;         // the step takes the first two the other way round
+// One word, which the kernel takes apart with few operations.
+class Instruction {
+ public:
+  Instruction() = default;
+  Instruction(uint32_t code, Location location, uint32_t which, bool exchanged)
+      : word_(code | location.at * kUnitBytes | static_cast<uint32_t>(location.form) << 17 |
+              exchanged << 20 | which << 24) {}
+
+  __device__ uint32_t code() const { return word_ % kUnitBytes; }
+  __device__ uint32_t at() const { return late() / kUnitBytes & 0xff; }
+  __device__ uint32_t form() const { return late() >> 17 & 7; }
+  // The running value is the step's second argument.
+  __device__ bool is_exchanged() const { return word_ >> 20 & 1; }
+  // A step, an input or an output.
+  __device__ uint32_t which() const { return late() >> 24; }
+
+ private:
+  // Keeps the compiler from taking every word apart ahead of the switch, for every case.
+  __device__ uint32_t late() const {
+    uint32_t word = word_;
+    asm volatile("" : "+r"(word));
+    return word;
+  }
+
+  uint32_t word_;
 };
 
 struct Size : Divisor {
@@ -65,6 +113,8 @@ struct RowLayout {
   // neighbouring columns.
   uint32_t spread;
   bool has_vectors;
+
+  __device__ uint32_t lane_in_run(uint32_t lane) const { return run_lanes.take_digit(lane); }
 
   // A lane's first column within its run, and how many it has.
   struct Columns {
@@ -99,32 +149,35 @@ struct RowLayout {
 
 struct Input {
   Table table;
-  Location location;
+  uint8_t at;
   bool by_vectors;  // a lane's columns are one aligned vector, and rows are under 4 GiB apart
 };
 
 struct Output {
   Table table;
   bool sums_runs;
-  uint8_t instructions_end;  // those before have made its value
-  uint8_t state_at;          // a target's sum or extremum so far
-  uint8_t loop_sums_at;
+  uint8_t state_at;  // a target's sum or extremum so far
 };
 
-// One launch. Its inputs are by source, then by edge, then the same for all of a target's edges.
+// One launch. Its first inputs are gathered, and the others the same for all of a target's edges.
 template <class A>
 struct Pass {
   static constexpr int kWidth = kVectorWidth<A>;
+  // A step takes three at most: to keep the running value, to load another, and its own.
+  static constexpr int kMaxInstructions = 3 * kMaxValues + 4 * kMaxResults + 3;
 
   RowLayout row;
   // If a row takes half of a batch's lanes or fewer, each half takes kEdges of its edges.
   bool halved;
-  int sources_end = 0, edges_end = 0, input_count = 0, output_count = 0, units = 0;
+  int gathered_count = 0, input_count = 0, output_count = 0, units = 0, first_instruction;
   int variant;
   Input inputs[kMaxOperands];
   Output outputs[kMaxResults];
-  Instruction instructions[kMaxValues + kMaxResults];
-  A numbers[kMaxValues];
+  // The numbers come first. A kernel's parameters have no room for two such arrays.
+  union {
+    A numbers[kMaxValues];
+    Instruction instructions[kMaxInstructions];
+  };
 };
 
 // The dims that a lane loops over for a result. Bit 0 is for summed runs that outgrow a warp.
@@ -186,22 +239,30 @@ class PassBuilder {
     int tables = __builtin_popcount(results);
     for (int i = 0; i < program_.operand_count(); ++i) tables += reads_[i] > 0;
     take_units(ceil_div(tables, 2));
+    add_numbers();
     add_inputs(Place::kSource);
-    pass.sources_end = pass.input_count;
     add_inputs(Place::kEdge);
-    pass.edges_end = pass.input_count;
+    pass.gathered_count = pass.input_count;
     add_inputs(Place::kTarget);
     add_inputs(Place::kShared);
-    add_instructions(results);
+    add(kAwaitCopies);
+    for (int v = 0; v < static_cast<int>(program_.values.size()); ++v) {
+      if (reads_[v] > 0 && program_.values[v].arity > 0) add_step(v);
+      for (int r = 0; r < p.result_count(); ++r) {
+        if ((results >> r & 1) && program_.results[r].value == v) add_output(p.results[r], v);
+      }
+    }
+    add(kEnd);
   }
 
  private:
-  static constexpr int kWidth = kVectorWidth<A>;
+  static constexpr int kWidth = kVectorWidth<A>, kNone = -1;
 
   // A result counts as a read of its value.
   void count_reads(uint32_t results) {
-    for (int r = 0; r < p_.result_count(); ++r)
+    for (int r = 0; r < p_.result_count(); ++r) {
       reads_[program_.results[r].value] += results >> r & 1;
+    }
     for (int v = program_.values.size() - 1; v >= 0; --v) {
       const Program::Value& value = program_.values[v];
       for (int i = 0; reads_[v] > 0 && i < value.arity; ++i) ++reads_[value.arguments[i]];
@@ -209,6 +270,20 @@ class PassBuilder {
   }
 
   uint8_t take_units(int count) { return (pass_.units += count) - count; }
+
+  void add(uint32_t code, Location at = {}, uint32_t which = 0, bool exchanged = false) {
+    pass_.instructions[length_++] = {code, at, which, exchanged};
+  }
+
+  void add_numbers() {
+    uint8_t count = 0;
+    for (size_t v = 0; v < program_.values.size(); ++v) {
+      if (reads_[v] == 0 || !program_.is_number(v)) continue;
+      pass_.numbers[count] = program_.values[v].number;
+      locations_[v] = {Form::kNumber, count++};
+    }
+    length_ = pass_.first_instruction = count * sizeof(A) / sizeof(Instruction);
+  }
 
   bool is_read_by_vectors(const Table& table) const {
     const int size = size_of(table.dtype), bytes = size * kWidth;
@@ -218,88 +293,90 @@ class PassBuilder {
            table.strides[0] == size;
   }
 
+  void take_edge_rows() {
+    if (!std::exchange(has_edge_rows_, true)) add(kTakeEdgeRows);
+  }
+
   void add_inputs(Place place) {
     for (int i = 0; i < program_.operand_count(); ++i) {
       const Table& table = p_.operands[i];
       if (table.place != place || reads_[i] == 0) continue;
+      if (place == Place::kEdge) take_edge_rows();
+      const auto copy = [&](Code code, Form form, int units) {
+        add(code, locations_[i] = {form, take_units(units)}, pass_.input_count);
+      };
       const bool vectors = is_read_by_vectors(table), plain = table.dtype == p_.precision;
-      bool by_vectors = vectors && plain;
+      const bool once = place == Place::kEdge && knob("F_ONCE", 1);
       if (place == Place::kTarget || place == Place::kShared) {
         locations_[i] = {Form::kVector, take_units(1)};
-      } else if (by_vectors) {
-        locations_[i] = {Form::kVectors, take_units(kEdges)};
+      } else if (vectors && plain) {
+        copy(once ? kCopyVectorsOnce : kCopyVectors, Form::kVectors, kEdges);
       } else if (vectors && p_.precision == DType::kFloat32) {
-        locations_[i] = {table.dtype == DType::kFloat16 ? Form::kFloat16 : Form::kBFloat16,
-                         take_units(kEdges / 2)};
-        by_vectors = true;
+        const bool is_brain = table.dtype == DType::kBFloat16;
+        copy(once ? kCopyPackedOnce : kCopyPacked, is_brain ? Form::kBFloat16 : Form::kFloat16,
+             kEdges / 2);
       } else if (table.strides[0] == 0 || p_.sizes[0] == 1) {
-        locations_[i] = {Form::kScalars, take_units(kEdges / kWidth)};
+        copy(kCopyScalars, Form::kScalars, kEdges / kWidth);
       } else {
-        locations_[i] = {Form::kElements, take_units(kEdges)};
+        copy(kCopyElements, Form::kElements, kEdges);
       }
-      pass_.inputs[pass_.input_count++] = {table, locations_[i], by_vectors};
+      pass_.inputs[pass_.input_count++] = {table, locations_[i].at, vectors && plain};
     }
   }
 
-  void add_instructions(uint32_t results) {
-    const int count = program_.values.size();
-    const auto is_step = [&](int v) { return reads_[v] > 0 && program_.values[v].arity > 0; };
-    int numbers = 0;
-    for (int v = 0; v < count; ++v) {
-      if (reads_[v] == 0 || is_step(v)) continue;
-      if (program_.is_number(v)) {
-        pass_.numbers[numbers] = program_.values[v].number;
-        locations_[v] = {Form::kNumber, static_cast<uint8_t>(numbers++)};
-      }
-      bool is_result = false;
-      for (int r = 0; r < p_.result_count(); ++r) is_result |= makes(results, r, v);
-      if (!is_result) continue;
-      pass_.instructions[length_++] = {Instruction::kUnary, Step::detach, 0, {locations_[v]}};
-      add_outputs(results, v);
+  // Where a value is, for one of its reads. After the last its units serve another.
+  Location read(int v) {
+    if (--reads_[v] == 0 && locations_[v].form == Form::kVectors) {
+      free_[free_count_++] = locations_[v].at;
     }
-    for (int v = 0, running = -1; v < count; ++v) {
-      if (!is_step(v)) continue;
-      add_step(program_.values[v], running);
-      add_outputs(results, running = v);
-    }
+    return locations_[v];
   }
 
-  bool makes(uint32_t results, int r, int v) const {
-    return (results >> r & 1) && program_.results[r].value == v;
-  }
-
-  void add_step(Program::Value value, int running) {
-    int* arguments = value.arguments;
-    const bool exchanged = value.arity > 1 && arguments[0] != running && arguments[1] == running;
-    if (exchanged) std::swap(arguments[0], arguments[1]);
-    const bool continues = arguments[0] == running;
-    if (running >= 0 && reads_[running] > continues) {
+  // Makes `v` the running value, for an instruction that may overwrite it.
+  void start_from(int v, bool overwrites) {
+    const bool is_lost = running_ != kNone && (running_ != v || overwrites);
+    if (is_lost && reads_[running_] > (running_ == v) &&
+        locations_[running_].form == Form::kAbsent) {
       const uint8_t unit = free_count_ > 0 ? free_[--free_count_] : take_units(kEdges);
-      locations_[running] = {Form::kVectors, pass_.instructions[length_ - 1].kept_at = unit};
+      add(kKeep, locations_[running_] = {Form::kVectors, unit});
     }
-    const auto kind = value.step == Step::mul   ? Instruction::kMul
-                      : value.step == Step::add ? Instruction::kAdd
-                                                : static_cast<Instruction::Kind>(value.arity);
-    Instruction& instruction = pass_.instructions[length_++] = {kind, value.step, 0, {}, exchanged};
-    for (int i = 0; i < value.arity; ++i) {
-      const Location& location = locations_[arguments[i]];
-      instruction.arguments[i] = i == 0 && continues ? Location{Form::kRunning} : location;
-      if (--reads_[arguments[i]] == 0 && location.form == Form::kVectors) {
-        free_[free_count_++] = location.at;
-      }
-    }
+    const Location from = read(v);
+    if (running_ != v) add(kLoad + static_cast<int>(from.form), from);
+    running_ = overwrites ? kNone : v;
   }
 
-  void add_outputs(uint32_t results, int v) {
-    for (int r = 0; r < p_.result_count(); ++r) {
-      if (!makes(results, r, v)) continue;
-      --reads_[v];
-      const Table& table = p_.results[r];
-      const int loop_sums = (pass_.row.loops > 1) + (pass_.row.loops > FormulaTuning::kLoopsInSum);
-      pass_.outputs[pass_.output_count++] = {table, table.strides[0] == 0, length_,
-                                             take_units(table.place == Place::kTarget),
-                                             take_units(loop_sums * kEdges)};
+  void add_step(int v) {
+    auto [arity, step, arguments, number] = program_.values[v];
+    // The argument that is not the running value is cheapest as the second, and as a number.
+    const bool exchanged = arity > 1 && arguments[0] != running_ &&
+                           (arguments[1] == running_ || program_.is_number(arguments[0]));
+    if (exchanged) std::swap(arguments[0], arguments[1]);
+    start_from(arguments[0], true);
+    running_ = v;
+    if (arity == 1) return add(static_cast<int>(step));
+    const Location second = read(arguments[1]);
+    const int form = static_cast<int>(second.form);
+    if (step == Step::add) return add(kAdd + form, second);
+    if (step == Step::mul) return add(kMul + form, second);
+    if (step == Step::sub && !exchanged) return add(kSub + form, second);
+    add(kBinary, second, static_cast<int>(step), exchanged);
+  }
+
+  void add_output(const Table& table, int v) {
+    const uint32_t loops = pass_.row.loops, which = pass_.output_count++;
+    const bool sums_runs = table.strides[0] == 0, by_edge = table.place == Place::kEdge;
+    const Location state{Form::kVector, take_units(!by_edge)};
+    pass_.outputs[which] = {table, sums_runs, state.at};
+    if (by_edge) take_edge_rows();
+    start_from(v, sums_runs || loops > 1);
+    if (sums_runs || loops > 1) {
+      const int levels = (loops > 1) + (loops > FormulaTuning::kLoopsInSum);
+      add(kSumDims, {Form::kVectors, take_units(levels * kEdges)}, which);
     }
+    const Code fold = table.reduce == Reduce::kMax   ? kMaxEdges
+                      : table.reduce == Reduce::kMin ? kMinEdges
+                                                     : kSumEdges;
+    add(by_edge ? kWriteEdges : fold, state, which);
   }
 
   const FormulaProblem& p_;
@@ -307,13 +384,10 @@ class PassBuilder {
   Pass<A>& pass_;
   int reads_[kMaxValues] = {};  // that are still to come
   Location locations_[kMaxValues];
-  uint8_t free_[kMaxValues], free_count_ = 0, length_ = 0;
+  uint8_t free_[kMaxValues];
+  int free_count_ = 0, length_ = 0, running_ = kNone;
+  bool has_edge_rows_ = false;
 };
-
-inline int knob(const char* name, int usual) {
-  const char* text = getenv(name);
-  return text ? atoi(text) : usual;
-}
 
 // The sources' tables are swept in slabs as aggregate's one table is. Whole rows of edges stream
 // best as they are.
@@ -322,7 +396,7 @@ Walk walk_of(const Pass<A>& pass, const GraphSize& size, Target target) {
   const RowLayout& row = pass.row;
   bool sweeps = row.lanes % GraphTuning::kBatch == 0 && row.has_vectors && row.loops == 1;
   int64_t source_bytes = 0, least_team = 1;
-  for (int i = 0; i < pass.edges_end; ++i) {
+  for (int i = 0; i < pass.gathered_count; ++i) {
     const Table& table = pass.inputs[i].table;
     if (table.strides[0] == 0) continue;
     source_bytes += size_of(table.dtype) * pass.kWidth;
@@ -339,7 +413,7 @@ Walk walk_of(const Pass<A>& pass, const GraphSize& size, Target target) {
     const GraphProblem table{size, 1, row.lanes * int64_t{4}, DType::kFloat32};
     slab = std::max(slab_vectors(table, GraphTuning::kSumSlabShare, target), least_team);
   }
-  const int team = std::max<int>(team_lanes(slab), least_team);
+  const int team = std::max<int>(std::min(team_lanes(slab), knob("F_TEAM", 32)), least_team);
   int threads = knob("F_THREADS", GraphTuning::kFewThreads);
   while (threads > 32 && threads / 32 * pass.units * kUnitBytes > 48 << 10) threads /= 2;
   return {size, {team, 1, ceil_div(row.lanes, team), ceil_div(slab, team)}, target, threads};
