@@ -63,7 +63,7 @@ def build_library() -> Path:
         report("building for the CPU only")
 
     library = BUILD_DIR / "libbaracuda.so"
-    _run_ninja(_ninja_file(compile_commands, own_flags, [*libraries, *words("LDFLAGS")], library))
+    _run_ninja(_ninja_file(compile_commands, [*libraries, *words("LDFLAGS")], library, own_flags))
     return library
 
 
@@ -108,9 +108,9 @@ def _cuda_compile_command(toolkit: cuda.Toolkit) -> list[str]:
 
 def _ninja_file(
     compile_commands: dict[str, list[str]],
-    own_flags: dict[Path, str],
     libraries: list[str],
     library: Path,
+    own_flags: dict[Path, str],
 ) -> str:
     lines = [f"builddir = {BUILD_DIR}"]
     objects = []

@@ -235,7 +235,7 @@ def test_cuda_is_not_dropped_when_no_compiler_can_be_had(build, monkeypatch):
 
 def test_the_gate_is_no_part_of_the_kernels_library(build, monkeypatch):
     monkeypatch.chdir(ROOT)
-    text = build._ninja_file({".cpp": ["c++"]}, [], Path("library.so"))
+    text = build._ninja_file({".cpp": ["c++"]}, [], Path("library.so"), {})
     assert "csrc/sort/op.cpp" in text and "csrc/gate" not in text
 
 
