@@ -33,6 +33,12 @@ PURE = [
     "{a}.transpose(1, 2).contiguous().transpose(1, 2) + {b}",
     "functional.dropout({a}, 0.25, self.training)",
     "self.norm({a}.flatten(1)).view(-1, H, F)",
+    *(
+        "{a} * w.flatten(1).clone()[..., None]",
+        "{a} * ({b} > 0.1)",
+        "{a}.unbind(1)[1][:, None] + {b}",
+    ),
+    *("self.joint(torch.cat([x_j, e], -1)).add_({a})", "w.expand_as({a}) * {b}.mean(1, True)"),
 ]
 EFFECTS = [
     *("{a} += {b}", "{a} *= 0.5", "{a}.relu_()", "{a}[:, 0] = 0", "{a}.data.mul_(2)"),

@@ -1,13 +1,17 @@
 """Layers that users write: whatever they do with gathered rows, they get PyTorch's result."""
 
+import contextlib
 import copy
 import dataclasses
 import functools
 import gc
 import math
 import pickle
+import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 from switch.both_ways import assert_alike, assert_unchanged, calls, largest_tensor, with_gradients
@@ -102,6 +106,36 @@ def scaled_without_grad(s, j, i, w, full, index):
     return j * scale
 
 
+def normalised(s, j, i, w, full, index):
+    scale = degree(index, N, j.dtype).pow(-0.5)
+    scale[scale == float("inf")] = 0
+    scale.masked_fill_(scale < 0.25, 2)
+    return j * scale[index].view(-1, 1, 1)
+
+
+def fills_a_view(s, j, i, w, *_):
+    scale = w * 2
+    flat = scale.view(-1, H)
+    scale[scale < 0] = 0
+    return j * flat.unsqueeze(-1)
+
+
+class Idioms(MessagePassing):
+    """Its message uses what newer releases of Python compile in new ways."""
+
+    def forward(self, x, edges):
+        return self.propagate(edges, x=x)
+
+    def message(self, x_j, x_i):
+        if x_i is None or not all(x.dim() == 2 for x in (x_j, x_i)):
+            raise ValueError
+        with torch.no_grad():
+            scale = x_i.sigmoid()
+        return sum([super(Idioms, self).message(x_j) * k for k in range(3)]) * super().message(
+            scale
+        )
+
+
 # No tensor of edges x features is made.
 FUSING = {
     "rows": lambda s, j, *_: j,
@@ -130,6 +164,12 @@ FUSING = {
     "detached": lambda s, j, i, *_: j * i.detach(),
     "without grad": scaled_without_grad,
     "degree": lambda s, j, i, w, full, index: j / degree(index, N, j.dtype)[index].view(-1, 1, 1),
+    "degree, filled in place": normalised,
+    "NumPy's numbers": lambda s, j, *_, h=np.int64(H): (  # noqa: B008
+        j.view(-1, h, F) / np.sqrt(j.size(-1)) * np.log(len(j))
+    ),
+    "activation built in place": lambda s, j, i, *_: nn.LeakyReLU(0.2)(j + i),
+    "finfo and Size": lambda s, j, *_: j.view(torch.Size([-1, H, F])) + torch.finfo(j.dtype).eps,
     "dot attention": lambda s, j, i, w, full, index: attend(j, (i * j).sum(s.settings.dims), index),
     "additive attention": lambda s, j, i, w, full, index: attend(
         j, (s.att * functional.leaky_relu(i + j, s.settings.slope)).sum(dim=-1), index
@@ -192,6 +232,7 @@ DECLINED = {
     "sources edited": lambda s, j, i, *_: (s.edges.data[0].zero_(), j.detach() + i.detach())[1],
     "rows edited after their product": lambda s, j, *_: (j * 2, j.add_(1))[0],
     "edited through a view": lambda s, j, i, w, *_: (j[:, 0].zero_(), j * w)[1],
+    "filled under a view": fills_a_view,
     "detached in place": lambda s, j, i, *_: (i + j) * j.detach_(),
     "rounded through data": rounds_through_data,
     "given as data": sets_data,
@@ -277,7 +318,8 @@ def test_aggregations_of_one_message_share_their_passes(aggr, launches, device):
 
 @pytest.mark.parametrize("edit", [None, "in place", "through data"])
 def test_layers_share_a_copy_of_edge_features_only_while_it_is_equal(edit, device, monkeypatch):
-    monkeypatch.setattr(copies, "_LEAST_SHARED_BYTES", 0)
+    if device == "cuda":
+        monkeypatch.setattr(copies, "_LEAST_SHARED_BYTES", 0)
     layer = Layer(PARTLY_FUSING["edge features"], device)
     saved = []
 
@@ -329,6 +371,88 @@ def test_messages_into_both_ends(device):
     assert calls("fused") == 2
 
 
+def test_ids_in_update_and_a_softmax_at_the_sources(device):
+    class Outgoing(Layer):
+        def message(self, x_j, w, edge_index_j):
+            return x_j * softmax(w, edge_index_j)
+
+        def update(self, inputs, index, edge_index_j):
+            self.extra += index, edge_index_j
+            return inputs
+
+    layer = Outgoing(None, device)
+    for layer.flow in ("source_to_target", "target_to_source"):
+        assert_unchanged(lambda: (layer.run(), layer.extra))
+        assert calls("fused", "aggregate") == 1
+
+
+def test_a_method_that_takes_adj_t_is_left_to_pytorch_geometric(device):
+    class Sparse(Layer):
+        def update(self, inputs, adj_t):
+            return inputs
+
+    assert_unchanged(Sparse(FUSING["rows"], device), may_raise=True)
+    assert calls("declined", "adj_t") == 1
+
+
+class Pair(MessagePassing):
+    def forward(self, x, edges):
+        return self.propagate(edges, x=x)
+
+    def message(self, x_j, x_i):
+        return x_j * x_i.sin()
+
+
+@pytest.mark.parametrize("kind", [tuple, list])
+@pytest.mark.parametrize("method", ["_jinja_propagate", "_orig_propagate"])
+def test_a_pair_under_target_to_source(method, kind, device):
+    """PyTorch Geometric's two versions of `propagate` pick different halves."""
+    layer, edges = Pair(flow="target_to_source"), torch.randint(N, (2, E), device=device)
+    x = kind(torch.randn(N, F, device=device, requires_grad=True) for _ in range(2))
+    assert_unchanged(lambda: with_gradients(getattr(layer, method)(edges, x=x), x))
+    assert calls("fused", "Pair") == 1
+
+
+def test_a_sum_into_a_transposed_table_has_pytorchs_strides(device):
+    class Transposed(Layer):
+        def aggregate(self, inputs, index):
+            return self.x.mT.contiguous().mT.index_add(0, index, inputs)
+
+    assert_unchanged(Transposed(FUSING["weighted"], device))
+    assert calls("fused", "aggregate") == 1
+
+
+def test_a_reshaped_result_is_no_view(device):
+    layer = Layer(FUSING["viewed"], device)
+
+    def program():
+        with torch.no_grad():
+            output = layer.run()
+        output += layer.att.flatten()
+        return layer.gradients(output), layer.run().detach_()
+
+    assert_unchanged(program)
+    assert calls("fused", "aggregate") == 2
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda s, j, i, *_: torch.where(j == 0.1, i, 0),
+        lambda s, j, i, *_: i.double() * (j > 0.1),
+        lambda s, j, i, *_: i * (j <= torch.tensor(0.1, dtype=torch.float64, device=j.device)),
+        lambda s, j, i, *_: j.clamp(0.1, 0.1).double(),
+    ],
+)
+def test_a_number_is_compared_in_the_tensors_dtype(formula, dtype, device):
+    layer = Layer(formula, device, dtype=dtype, edges=N)
+    layer.original_edges[:] = torch.arange(N)  # With one edge for each node, no sum rounds.
+    layer.leaves[0].data.fill_(0.1)
+    assert_unchanged(layer)
+    assert calls("fused", "a formula") == 1
+
+
 @pytest.mark.parametrize("edited", ["x", "w", "full", "att", "output", "kept"])
 @pytest.mark.parametrize(
     "formula",
@@ -337,6 +461,9 @@ def test_messages_into_both_ends(device):
         lambda s, j, i, w, full, _: j * stores(s, w + 1).exp(),
         lambda s, j, i, w, full, index: attend(j, stores(s, (i * j).sum(-1)), index),
         lambda s, j, i, w, full, index: j * (2 * stores(s, softmax(w, index))),
+        lambda s, j, i, w, full, _: s.mlp(torch.cat([i, j, stores(s, full)], -1)),
+        lambda s, j, i, w, full, _: j * stores(s, w).squeeze(-1).clone().view(-1, H, 1),
+        lambda s, j, i, w, full, _: j * stores(s, full).mT.flatten(1).view(-1, H, F),
     ],
 )
 def test_what_pytorch_does_not_save_may_be_overwritten(formula, edited, device):
@@ -452,6 +579,62 @@ def test_a_plan_keeps_no_layer_or_tensor_alive(device):
     del layer
     gc.collect()
     assert calls("fused") and [reference() for reference in references] == [None] * 4
+
+
+@pytest.mark.parametrize("owner", ["layer", "part"])
+def test_a_plan_keeps_no_parametrized_module_alive(owner, device):
+    layer = Layer(lambda s, j, *_: s.lin(j * s.att), device)
+    module, name = (layer, "att") if owner == "layer" else (layer.lin, "weight")
+    nn.utils.parametrize.register_parametrization(module, name, nn.Tanh())
+    assert_unchanged(layer)
+    reference = weakref.ref(module)
+    del layer, module
+    gc.collect()
+    assert calls("fused") + calls("declined", "Layer") and reference() is None
+
+
+def test_threads_trace_one_at_a_time(device, monkeypatch):
+    """A fake mode restores a flag that all threads share, so two at once could leave it set."""
+    together, met, plan = threading.Barrier(2), [], cache.planner.plan
+
+    def waiting(*args):
+        with contextlib.suppress(threading.BrokenBarrierError):
+            met.append(together.wait(0.3))
+        return plan(*args)
+
+    monkeypatch.setattr(cache.planner, "plan", waiting)
+    layers = [Layer(FUSING[name], device) for name in ("rows", "weighted")]
+    with bt.enable(), ThreadPoolExecutor(2) as pool:
+        list(pool.map(Layer.run, layers))
+    assert calls("fused") == 2 and not met
+
+
+def test_comprehensions_super_and_with(device):
+    layer, edges = Idioms(), torch.randint(N, (2, E), device=device)
+    x = torch.randn(N, F, device=device, requires_grad=True)
+    assert_unchanged(lambda: with_gradients(layer(x, edges), [x]))
+    assert calls("fused", "Idioms") == 1
+
+
+@pytest.mark.parametrize(
+    ("formula", "nodes", "fuses"),
+    [
+        (lambda s, j, i, *_: (j + i.cos()).sigmoid() * j.sin(), 100, True),
+        (lambda s, j, i, *_: (j + i).relu(), 100, True),
+        (lambda s, j, i, *_: (j + i).relu(), 4000, False),
+        (
+            lambda s, j, i, w, full, _: (j + s.mlp[2](full) + s.lin(full)[..., :F]).relu(),
+            100,
+            False,
+        ),
+        (lambda s, j, *_: j * s.mask, 100, False),
+    ],
+)
+def test_a_plan_that_would_hold_more_memory_is_declined(formula, nodes, fuses, device):
+    layer = Layer(formula, device, nodes=nodes, edges=2000)
+    layer.mask = layer.leaves[2] > 0
+    assert_unchanged(layer)
+    assert (calls("fused") > 0, calls("declined", "more memory")) == (fuses, not fuses)
 
 
 @pytest.mark.parametrize("mode", ["no_grad", "inference_mode", "device", "save_on_cpu"])

@@ -44,7 +44,8 @@ def copy_of(x: Tensor) -> Tensor:
     stream = x.is_cuda and torch.cuda.current_stream(x.device)
     memory, its_stream = _last_copies.get(x, (lambda: None, None))
     if (storage := memory()) is not None and its_stream == stream and storage.nbytes() == x.nbytes:
-        earlier, bits = x.new_empty(0).set_(storage, 0, x.shape), _AS_INTEGERS[x.itemsize]
+        earlier = x.new_empty(0).set_(storage, 0, x.shape, x.stride())
+        bits = _AS_INTEGERS[x.itemsize]
         # A version counter would miss a write through `.data`.
         if torch.equal(earlier.view(bits), x.detach().view(bits)):
             return _InPlaceOf.apply(x, earlier)

@@ -70,8 +70,8 @@ def _saved_by(value: Value) -> list[Value]:
     tensors = [x for x in value.inputs if x.is_tensor and x.dtype in FLOATS]
     if not value.requires_grad or value.name in _SAVE_NOTHING:
         return []
-    if value.name == SCATTER and value.args[-1] in ("sum", "add", "mean"):
-        return []
+    if value.name == SCATTER:  # The value stands for the zeros that an extremum starts from.
+        return [] if value.args[-1] in ("sum", "add", "mean") else [_owner(tensors[0]), value]
     if value.name in _SAVE_RESULT:
         return [value]
     if value.name in _PRODUCTS:

@@ -62,7 +62,7 @@ def _kind(call: Value) -> tuple[object, ...]:
 def _merge(group: list[Value]) -> None:
     """Turn each call into one result of a new call."""
     positions: dict[tuple[Value, Place], int] = {}
-    results = []
+    results: list[Result] = []
     for call in group:
         assert isinstance(call.function, FormulaCall)
         result, places, *_ = call.function

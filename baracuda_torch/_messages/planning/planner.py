@@ -112,8 +112,8 @@ class _Cut:
     def excess(self) -> memory.Excess:
         if not self._stands_in:
             return memory.Excess()
-        formulas = (x.function for x in self.calls if isinstance(x.function, FormulaCall))
-        keeps_grouping = any(formula.has_gradient for formula in formulas)
+        functions = (call.function for call in self.calls)
+        keeps_grouping = any(isinstance(f, FormulaCall) and f.has_gradient for f in functions)
         made = self._real, self._as_they_were, self._read_backward
         return memory.excess(self._trace, *made, keeps_grouping)
 

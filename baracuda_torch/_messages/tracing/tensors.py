@@ -90,8 +90,12 @@ class Tensors:
             return lambda dtype=None: (
                 x.to(dtype) if type(dtype) is torch.dtype else refuse(x, ".type")
             )
-        if name == "masked_fill_" and subject_of(x) in self._used:
-            return lambda mask, value: self.fill(x, mask, value)
+        if name == "masked_fill_":
+            return lambda mask, value: (
+                self.fill(x, mask, value)
+                if subject_of(x) in self._used or subject_of(x).name not in calls.OVERWRITABLE
+                else self.call("masked_fill", Tensor.masked_fill_, (x, mask, value), {}, True)
+            )
         if name == "where":
             return lambda condition, other: self.call(name, torch.where, (condition, x, other), {})
         if (known := calls.known_method(name)) is None:
@@ -194,12 +198,13 @@ class Tensors:
         is_mask = type(mask) is TensorStandIn and mask.dtype == torch.bool
         if not (is_mask and subject_of(mask).shape == old.shape and type(number) in (int, float)):
             raise Abandon("an assignment to a part of a tensor")
-        readers = (value for value in self._trace.values if old in value.inputs)
+        readers = [value for value in self._trace.values if old in value.inputs]
+        savers = readers if old.name in calls.OVERWRITABLE else [old]
+        may_be_saved = any(value.requires_grad for value in savers)
         is_alone = {value.name for value in (old, *readers)} <= calls.PURE - calls.ALIASES
-        if not (
-            is_alone and old.fake.is_contiguous() and self._records_gradients == self._grad_mode
-        ):
-            raise Abandon("masked_fill in place, on an input or a tensor that has views")
+        is_plain = old.fake.is_contiguous() and self._records_gradients == self._grad_mode
+        if may_be_saved or not (is_alone and is_plain):
+            raise Abandon("masked_fill in place, on an input or a tensor that has other uses")
         object.__setattr__(x, "subject", subject_of(x.masked_fill(mask, number)))
         return x
 

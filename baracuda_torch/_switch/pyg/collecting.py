@@ -51,23 +51,27 @@ def collect(
         size = None, None
     if type(size) not in (tuple, list) or len(size) != 2:
         return "sizes that do not fit"
-    size = list(size)
+    size, is_crossed = list(size), False
     for name in names["_user_args" if propagates else "_edge_user_args"]:
         if name.endswith(("_i", "_j")):
             if name[:-2] not in given:
                 return f"no argument for {name}"
             table, end = given[name[:-2]], j if name[-1] == "j" else i
             is_pair = type(table) in (tuple, list)
-            # There the generated code and the base class pick different halves.
-            if is_pair and (j or len(table) != 2):
-                return "a pair of tensors under target_to_source"
+            if is_pair and len(table) != 2:
+                return "arguments that do not fit"
             for side, x in enumerate(table) if is_pair else [(end, table)]:
                 if x is not None and (reason := _note_size(size, side, x, names["node_dim"])):
                     return reason
-            given[name] = table[end] if is_pair else table
+            # Generated code takes `x_j` from the first half of a pair, whatever the flow.
+            half = int(name[-1] == "i") if is_generated(stock) else end
+            is_crossed |= is_pair and half != end
+            given[name] = table[half] if is_pair else table
     counts = [size[1 - side] if size[side] is None else size[side] for side in (j, i)]
     if not all(type(count) is int and count > 1 for count in (*counts, edges.shape[1])):
         return "too small"
+    if is_crossed and counts[0] != counts[1]:
+        return "a pair of two sizes under target_to_source"
     if given["ptr"] is not None and len(given["ptr"]) != counts[1] + 1:
         return "sizes that do not fit"
     given.update(size=size, size_j=counts[0], size_i=counts[1], dim_size=counts[1])

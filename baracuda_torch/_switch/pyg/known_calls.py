@@ -56,14 +56,13 @@ def _softmax(
 ) -> Any:
     trace = tracer.trace
     scores, ids, offsets, count = tracer.tensors.values_of((src, index, ptr, num_nodes))
-    targets = trace.node_counts[trace.targets]
+    if count is None and ids in trace.checked_ends:  # Any count above the ids gives the same.
+        count = trace.node_counts[ids]
+        num_nodes = tracer.numbers.size(count.fake)
     by_targets = ids is trace.targets and trace.is_per_edge(scores) and dim in (0, -src.dim())
-    if by_targets and count is None and trace.targets in trace.checked_ends:
-        count = num_nodes = tracer.numbers.size(targets.fake)
-    elif by_targets and getattr(count, "fake", count) == targets.fake:
-        trace.checked_ends.add(trace.targets)
-    else:
+    if not by_targets or getattr(count, "fake", count) != trace.node_counts[ids].fake:
         return tracer.enter(function, (src, index, ptr, num_nodes, dim), {})
+    trace.checked_ends.add(trace.targets)
     if offsets is not None and offsets is not trace.offsets:
         raise Abandon("softmax by a ptr of its own")
     if row_size(scores) > _MOST_HEADS or not scores.fake.is_contiguous():

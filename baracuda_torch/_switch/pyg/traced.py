@@ -1,6 +1,7 @@
 """Runs ``propagate`` and ``edge_updater`` from a plan, traced from the layer's own code."""
 
 import operator
+import weakref
 from collections.abc import Hashable
 from functools import lru_cache, partial
 from types import FunctionType
@@ -57,7 +58,7 @@ def _row_elements(arguments: Any) -> int:
     """How many elements the arguments have for one edge."""
     total = 0
     for x in arguments:
-        x = x[0] if type(x) is tuple and x else x
+        x = x[0] if type(x) in (tuple, list) and x else x
         if isinstance(x, Tensor) and x.is_floating_point() and (shape := x.shape) and shape[0]:
             total += shape.numel() // shape[0]
     return total
@@ -106,7 +107,7 @@ def _run(
             return roots
         key: Any = (
             stock,
-            type(layer),
+            weakref.ref(type(layer)),  # The class of a parametrized layer holds the layer.
             row,
             vars(layer)["flow"],
             *roots.given,
@@ -115,6 +116,9 @@ def _run(
         planned = _plans(key).find(roots, partial(_message, stock, edges.device.type))
         if isinstance(planned, str):
             return planned
+        assert not isinstance(planned[0].plan, str)
+        if planned[0].plan.excess.matters(roots.counts):
+            return "it would hold more memory for the backward pass"
         if any(map(known_to_be_bad, roots[:2], roots.counts[1:])):
             return "an id out of range"
         found.extend((roots, planned[1]))
@@ -137,9 +141,20 @@ def _run(
         for piece in entry.plan.pieces:
             report.count(type(layer).__name__, "fused", piece)
     if stock.__name__ == "propagate":
-        names = layer.inspector.get_param_names("update")
-        result = layer.update(result, **{x: roots.given[x] for x in names if x in roots.given})
+        result = layer.update(result, **_arguments_of_update(roots))
     return (result,)
+
+
+def _arguments_of_update(roots: Collected) -> dict[str, Any]:
+    layer, given = roots.layer, roots.given
+    is_forward = vars(layer)["flow"] == "source_to_target"
+    arguments = {}
+    for name in layer.inspector.get_param_names("update"):
+        if name in _IDS:
+            arguments[name] = given["edge_index"][int((_IDS[name] == "targets") == is_forward)]
+        elif name in given:
+            arguments[name] = given[name]
+    return arguments
 
 
 def _message(stock: FunctionType, device: str) -> Message:
@@ -166,14 +181,14 @@ def _parameters(layer: Any, stock: FunctionType) -> tuple[tuple[str, ...], ...] 
 def _trace(stock: FunctionType, tracer: Tracer) -> Value:
     if (parameters := tracer.reading.observe(_parameters, _LAYER, stock)) is None:
         raise Abandon("its own version of a private method")
+    if any("adj_t" in names for names in parameters):
+        raise Abandon("a method that takes adj_t")
     layer, arguments = tracer.read(_LAYER), _Arguments(tracer, parameters)
     if stock.__name__ == "edge_updater":
         result = layer.edge_update(**arguments.named(parameters[0]))
     else:
         message, aggregate, update = parameters
-        if any(
-            name in _IDS or name.endswith(("_i", "_j")) for name in {*update} - {"size_i", "size_j"}
-        ):
+        if any(name.endswith(("_i", "_j")) for name in {*update} - {"size_i", "size_j", *_IDS}):
             raise Abandon("update takes rows for each edge")
         if definition_of(tracer.reading.observe(_aggregate_of, _LAYER)) == (
             _BASE_MODULE,
