@@ -64,22 +64,22 @@ class Pieces {
 struct TileEdges {
   int count;
   int64_t first_place;
-  uint32_t rows[3][kTileElements];  // by Place
+  uint32_t rows[4][kTileElements] = {};
 
-  uint32_t row(Place place, int e) const {
-    return place == Place::kShared ? 0 : rows[static_cast<int>(place)][e];
-  }
-  uint32_t target(int e) const { return row(Place::kTarget, e); }
+  // The row that each edge has in a table at this place.
+  uint32_t* rows_at(Place place) { return rows[static_cast<int>(place)]; }
+  const uint32_t* rows_at(Place place) const { return rows[static_cast<int>(place)]; }
 };
 
 template <class T, class A>
 void gather(const Table& table, const Pieces& pieces, const TileEdges& edges, int width, A* tile) {
   vectorised([=, &pieces, &edges] {
     const int64_t stride = table.strides[0] / sizeof(T);
+    const uint32_t* rows = edges.rows_at(table.place);
     for (const Piece piece : pieces) {
       const auto each_edge = [&](const auto& copy) {
         for (int e = 0; e < edges.count; ++e) {
-          const char* row = table.data + edges.row(table.place, e) * table.row_stride;
+          const char* row = table.data + rows[e] * table.row_stride;
           copy(reinterpret_cast<const T*>(row + piece.offset), tile + e * width + piece.at);
         }
       };
@@ -90,8 +90,10 @@ void gather(const Table& table, const Pieces& pieces, const TileEdges& edges, in
             to[i] = static_cast<A>(Accumulator<T>(from[i * step]));
         });
       };
-      if (piece.count == 1) {
-        each_edge([](const T* from, A* to) { *to = static_cast<A>(Accumulator<T>(*from)); });
+      if (piece.count < FormulaTuning::kMinVectorColumns) {
+        for (int i = 0; i < piece.count; ++i) {
+          each_edge([=](const T* from, A* to) { to[i] = Accumulator<T>(from[i * stride]); });
+        }
       } else if (stride == 1) {
         with_stride(std::integral_constant<int, 1>{});
       } else if (stride == 0) {
@@ -103,17 +105,26 @@ void gather(const Table& table, const Pieces& pieces, const TileEdges& edges, in
   });
 }
 
-template <class A>
-void store(DType dtype, const A* values, int64_t count, char* out) {
+// Writes `rows` rows of `width` values, each to `address(row)`.
+template <class A, class Address>
+void store(DType dtype, const A* values, int rows, int64_t width, const Address& address) {
   switch_float(dtype, [&](auto zero) {
     using T = decltype(zero);
     vectorised([=] {
-      BARACUDA_INDEPENDENT
-      for (int64_t i = 0; i < count; ++i) {
-        reinterpret_cast<T*>(out)[i] = static_cast<T>(static_cast<Accumulator<T>>(values[i]));
+      for (int row = 0; row < rows; ++row) {
+        T* out = reinterpret_cast<T*>(address(row));
+        BARACUDA_INDEPENDENT
+        for (int64_t i = 0; i < width; ++i) {
+          out[i] = static_cast<T>(static_cast<Accumulator<T>>(values[row * width + i]));
+        }
       }
     });
   });
+}
+
+template <class A>
+void store(DType dtype, const A* values, int64_t width, char* out) {
+  store(dtype, values, 1, width, [=](int) { return out; });
 }
 
 // Several sums side by side, so that the loop can use vectors.
@@ -151,14 +162,17 @@ class Collector {
   // The tile has `width` columns from `first` on, and `ends_rows` if no more follow.
   void take(const TileEdges& edges, const A* tile, int64_t first, int width, bool ends_rows) {
     const bool by_edge = table_.place == Place::kEdge;
+    const auto row_of = [&](int e) {
+      return table_.data + edges.rows_at(table_.place)[e] * table_.row_stride;
+    };
+    if (by_edge && !sums_dims_) {
+      return store(table_.dtype, tile, edges.count, width,
+                   [&](int e) { return row_of(e) + first * element_size_; });
+    }
     for (int e = 0; e < edges.count;) {
-      char* out = table_.data + edges.row(table_.place, e) * table_.row_stride;
-      if (by_edge && !sums_dims_) {
-        store(table_.dtype, tile + e++ * width, width, out + first * element_size_);
-        continue;
-      }
       // The edges from here on that belong to one item.
-      const Places places = by_edge ? Places{0, 1} : graph_.places_of(edges.target(e));
+      const Places places =
+          by_edge ? Places{0, 1} : graph_.places_of(edges.rows_at(Place::kTarget)[e]);
       const int64_t length = places.end - places.begin;
       const int64_t done = by_edge ? 0 : edges.first_place + e - places.begin;
       const int64_t item_end = std::min(round_up(done + 1, GraphTuning::kItemEdges), length);
@@ -170,7 +184,7 @@ class Collector {
             (is_extreme(table_.reduce) ? done : done % GraphTuning::kItemEdges) == 0;
         fold(tile + e * width, count, width, starts, item_.data() + first);
       }
-      if (ends_rows && done + count >= item_end) end_item(item_end, length, out);
+      if (ends_rows && done + count >= item_end) end_item(item_end, length, row_of(e));
       e += count;
     }
   }
@@ -263,9 +277,9 @@ class Evaluator {
       if (begin == end) clear_rows(p_, Place::kTarget, target);
       for (int64_t place = begin; place < end; ++place) {
         if (edges_.count == 0) edges_.first_place = place;
-        edges_.rows[static_cast<int>(Place::kSource)][edges_.count] = graph.source_at(place);
-        edges_.rows[static_cast<int>(Place::kTarget)][edges_.count] = target;
-        edges_.rows[static_cast<int>(Place::kEdge)][edges_.count] = graph.edge_at(place);
+        edges_.rows_at(Place::kSource)[edges_.count] = graph.source_at(place);
+        edges_.rows_at(Place::kTarget)[edges_.count] = target;
+        edges_.rows_at(Place::kEdge)[edges_.count] = graph.edge_at(place);
         if (columns_ >= FormulaTuning::kMinPrefetchedColumns)
           prefetch(place + GraphTuning::kCpuLookAhead);
         if (++edges_.count == capacity) take_edges();

@@ -12,6 +12,8 @@ struct FormulaTuning {
 
   // The CPU applies each step to this many elements. A dozen such tiles fit in L1.
   static constexpr int kTileElements = 512;
+  // Fewer columns than this are gathered one at a time, for all of a tile's edges.
+  static constexpr int kMinVectorColumns = 4;
   // A tile holds so many shorter rows that their loads overlap by themselves.
   static constexpr int kMinPrefetchedColumns = 16;
 };

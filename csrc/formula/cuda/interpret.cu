@@ -422,7 +422,7 @@ void run_pass(const Stream& stream, const FormulaProblem& p, uint32_t results, v
   auto kernel = interpret < A, sizeof(A) == 4 ? 6 : 5 > ;
   if constexpr (sizeof(A) == 4) {
     const int blocks = knob("F_BLOCKS", 6);
-    kernel = blocks == 6 ? interpret<A, 6> : blocks == 7 ? interpret<A, 7> : interpret<A, 8>;
+    kernel = blocks == 6 ? interpret<A, 6> : blocks == 7 ? interpret<A, 7> : blocks == 5 ? interpret<A, 5> : interpret<A, 8>;
   }
   launch(stream, kernel, walk.blocks, walk.threads, walk.threads / 32 * pass.units * kUnitBytes,
          p.graph, pass, rows, walk);
