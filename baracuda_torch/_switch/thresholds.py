@@ -34,9 +34,11 @@ THRESHOLDS: dict[str, dict[str, list[Least]]] = {
     "layer": {"cuda": [Least(2**25, 4)], "cpu": [Least(2**17, 8)]},
     # Known layers: a sum over neighbours, GINE's, one that adds self-loops, attention, and RGCN.
     "hop": {"cuda": [Least(0, 8)], "cpu": [Least(2**17, 8)]},
-    "rectified": {"cuda": [Least(0, 8)], "cpu": [Least(2**17, 8)]},
+    "rectified": {"cuda": [Least(0, 8)], "cpu": []},
     "loops": {"cuda": [Least(0)], "cpu": [Least(2**17, 4)]},
-    "attention": {"cuda": [Least(0)], "cpu": [Least(2**17, 8)]},
+    "attention": {"cuda": [Least(0, 8)], "cpu": [Least(2**17, 8)]},
+    "attention with loops": {"cuda": [Least(0)], "cpu": [Least(2**17, 8)]},
+    "attention with features": {"cuda": [Least(0, 8)], "cpu": [Least(2**19, 64)]},
     "relations": {"cuda": [Least(0, 4)], "cpu": [Least(2**17, 8)]},
     "pooling": {"cuda": [Least(2**16)], "cpu": [Least(2**12)]},
     # One way for each device. Its elements are for each call that fusing adds, groupings included.
