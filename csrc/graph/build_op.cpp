@@ -1,6 +1,6 @@
 // What a Graph is made with: its own copy of the edges, and their adjacency in one direction.
-#include "graph/graph_call.h"
 #include "graph/layers.h"
+#include "graph/operators.h"
 #include "grouping/kernels.h"
 
 namespace baracuda {
@@ -90,59 +90,60 @@ Tensor adjacency(Tensor source_ids, Tensor target_ids, int64_t num_targets) {
   return grouped(call, sources, targets, num_targets);
 }
 
-// A layer's edges, copied and grouped in one call: the ends, by_target, and perhaps by_source.
-std::tuple<Tensor, Tensor, Tensor, std::optional<Tensor>> layer_edges(
-    Tensor source_ids, Tensor target_ids, int64_t num_sources, int64_t num_targets, bool loops,
-    bool both_ways, bool strict) {
+void add_kernels(Library& m) {
+  m.impl("_valid_edges", TORCH_BOX(&valid_edges));
+  m.impl("_adjacency", TORCH_BOX(&adjacency));
+}
+
+}  // namespace
+
+LayerGraph group_layer(const Tensor& source_ids, const Tensor& target_ids, int64_t num_sources,
+                       int64_t num_targets, const LayerOptions& options) {
   const Call call(kOp, source_ids);
   Operand sources = call.id_list("sources", source_ids),
           targets = call.id_list("targets", target_ids);
   require_edge_pairs(kOp, sources, targets);
   require_room({num_sources, num_targets, sources.numel}, true);
-  const int64_t edges = sources.numel + loops * std::min(num_sources, num_targets);
+  const int64_t edges = sources.numel + options.loops * std::min(num_sources, num_targets);
   require_graph_size(kOp, "the number of edges", edges);
-  const IdRule rule = strict ? IdRule::kStrict : IdRule::kSkip;
+  const IdRule rule = options.strict ? IdRule::kStrict : IdRule::kSkip;
   const EdgeList list{call.ids_under(rule, sources, num_sources),
-                      call.ids_under(rule, targets, num_targets), sources.numel, loops,
+                      call.ids_under(rule, targets, num_targets), sources.numel, options.loops,
                       GraphSize{num_sources, num_targets, edges}};
   const bool wide = needs_wide_positions(std::max({num_sources, num_targets, edges}));
   const DType dtype = wide ? DType::kInt64 : DType::kInt32;
+  if constexpr (kHasCuda) {
+    const int64_t nodes = std::max(num_targets, options.both_ways * num_sources);
+    if (call.stream.target.cuda && !wide && gpu::is_small(edges, nodes, call.stream.target)) {
+      LayerGraph out;
+      const auto room = [&](std::optional<Tensor>& part, bool is_wanted, int64_t size) {
+        return is_wanted ? int32s(part.emplace(call.allocate({size}, dtype).tensor)) : nullptr;
+      };
+      gpu::group_small(
+          call.stream, list,
+          {room(out.sources, options.wants_ends, edges),
+           room(out.targets, options.wants_ends, edges),
+           room(out.by_target, true, Adjacency::size(edges, num_targets)),
+           room(out.by_source, options.both_ways, Adjacency::size(edges, num_sources))});
+      return out;
+    }
+  }
   const Operand from = call.allocate({edges}, dtype), to = call.allocate({edges}, dtype);
-  std::optional<Tensor> by_source;
   if (!call.stream.target.cuda) {
     cpu::copy_edges(list, from.mutable_indices(), to.mutable_indices());
   } else if constexpr (kHasCuda) {
-    const int64_t nodes = std::max(num_targets, both_ways * num_sources);
-    if (!wide && gpu::is_small(edges, nodes, call.stream.target)) {
-      const Tensor by_target = call.allocate({Adjacency::size(edges, num_targets)}, dtype).tensor;
-      if (both_ways) by_source = call.allocate({Adjacency::size(edges, num_sources)}, dtype).tensor;
-      gpu::group_small(call.stream, list,
-                       {int32s(from.tensor), int32s(to.tensor), int32s(by_target),
-                        both_ways ? int32s(*by_source) : nullptr});
-      return {from.tensor, to.tensor, by_target, by_source};
-    }
     gpu::copy_edges(call.stream, list, from.mutable_indices(), to.mutable_indices());
   }
-  if (both_ways) by_source = grouped(call, to, from, num_sources);
-  return {from.tensor, to.tensor, grouped(call, from, to, num_targets), by_source};
+  LayerGraph out{from.tensor, to.tensor, grouped(call, from, to, num_targets), std::nullopt};
+  if (options.both_ways) out.by_source = grouped(call, to, from, num_sources);
+  return out;
 }
-
-void add_kernels(Library& m) {
-  m.impl("_valid_edges", TORCH_BOX(&valid_edges));
-  m.impl("_adjacency", TORCH_BOX(&adjacency));
-  m.impl("_layer_edges", TORCH_BOX(&layer_edges));
-}
-
-}  // namespace
 
 STABLE_TORCH_LIBRARY_FRAGMENT(baracuda, m) {
   m.def(
       "_valid_edges(Tensor sources, Tensor targets, SymInt num_sources, SymInt num_targets, "
       "bool wide, int source_rule=0, int target_rule=0) -> (Tensor, Tensor)");
   m.def("_adjacency(Tensor sources, Tensor targets, SymInt num_targets) -> Tensor");
-  m.def(
-      "_layer_edges(Tensor sources, Tensor targets, int num_sources, int num_targets, bool loops, "
-      "bool both_ways, bool strict) -> (Tensor, Tensor, Tensor, Tensor?)");
 }
 
 BARACUDA_KERNELS(add_kernels)

@@ -63,6 +63,27 @@ struct DegreeWeights {
   }
 };
 
+// GIN's term for a node's own row. The copy of eps is for the backward pass, which must not see
+// a later write to the layer's buffer.
+struct OwnRows {
+  const void *x, *eps;
+  void *out, *eps_copy;
+  int64_t elements;
+  DType dtype;
+
+  template <class T>
+  BARACUDA_INLINE void add(int64_t begin, int64_t end, int64_t step) const {
+    using A = Accumulator<T>;
+    const T given = *static_cast<const T*>(eps), *own = static_cast<const T*>(x);
+    const A scale = 1 + static_cast<A>(given);
+    T* const sums = static_cast<T*>(out);
+    if (begin == 0) *static_cast<T*>(eps_copy) = given;
+    for (int64_t i = begin; i < end; i += step) {
+      sums[i] = static_cast<T>(static_cast<A>(sums[i]) + scale * static_cast<A>(own[i]));
+    }
+  }
+};
+
 // Where all of a target's scores for a head are -inf, makes the first of them NaN.
 template <class T>
 BARACUDA_INLINE void spoil_if_hopeless(const Adjacency& graph, int64_t target, int64_t head,
@@ -77,12 +98,14 @@ BARACUDA_INLINE void spoil_if_hopeless(const Adjacency& graph, int64_t target, i
 }
 
 namespace cpu {
+void add_own(const OwnRows& rows);
 void copy_edges(const EdgeList& list, MutableIndices sources, MutableIndices targets);
 void weigh_edges(const DegreeWeights& weights, int64_t edges, DType dtype, void* out);
 void spoil_hopeless(const Adjacency& graph, int64_t heads, DType dtype, void* scores);
 }  // namespace cpu
 
 namespace gpu {
+void add_own(const Stream& stream, const OwnRows& rows);
 void copy_edges(const Stream& stream, const EdgeList& list, MutableIndices sources,
                 MutableIndices targets);
 void weigh_edges(const Stream& stream, const DegreeWeights& weights, int64_t edges, DType dtype,

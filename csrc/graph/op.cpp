@@ -1,5 +1,5 @@
 // The operators that read rows along a graph's edges.
-#include "graph/graph_call.h"
+#include "graph/operators.h"
 
 namespace baracuda {
 namespace {
@@ -93,16 +93,6 @@ Operand fold(GraphCall& call, const Operand& x, const FoldRequest& request) {
     launch(call.stream, p, args, scratch.data());
   }
   return out;
-}
-
-Tensor aggregate(Tensor x_tensor, std::optional<Tensor> weight, BARACUDA_EDGES_PARAMETERS,
-                 bool mean) {
-  GraphCall call("aggregate", x_tensor, BARACUDA_EDGES);
-  const Operand x = call.table("x", x_tensor, num_sources, "sources");
-  FoldRequest request{Fold::kSum};
-  if (weight) request.weight = weight_of(call, *weight, x);
-  request.mean = mean;
-  return fold(call, x, request).tensor;
 }
 
 // Unless it `tracks` the winning edges, the second result has no rows.
@@ -220,6 +210,16 @@ void add_kernels(Library& m) {
 }
 
 }  // namespace
+
+Tensor aggregate(Tensor x_tensor, std::optional<Tensor> weight, BARACUDA_EDGES_PARAMETERS,
+                 bool mean) {
+  GraphCall call("aggregate", x_tensor, BARACUDA_EDGES);
+  const Operand x = call.table("x", x_tensor, num_sources, "sources");
+  FoldRequest request{Fold::kSum};
+  if (weight) request.weight = weight_of(call, *weight, x);
+  request.mean = mean;
+  return fold(call, x, request).tensor;
+}
 
 #define EDGES BARACUDA_EDGES_SCHEMA
 

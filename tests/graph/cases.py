@@ -130,4 +130,13 @@ RECORDS = [
 ]
 
 # For the switch's known layers, below autograd.
-RAW_OPERATORS = ["_layer_edges", "_degree_weights", "_spoil_hopeless_"]
+RAW_OPERATORS = [
+    "_layer_edges",
+    "_normalised_edges",
+    "_hop",
+    "_add_own_",
+    "_mean_weights",
+    "_attention_shares",
+    "_attention_shares_backward",
+    "_spoil_hopeless_",
+]

@@ -8,6 +8,7 @@ from functools import partial
 import pytest
 import torch
 from switch.both_ways import assert_unchanged, calls, with_gradients
+from torch.autograd import forward_ad
 from torch.nn import Linear
 from torch.utils.checkpoint import checkpoint
 from torch_geometric import nn
@@ -128,6 +129,45 @@ class Case:
 
 
 @every_case
+def test_values_and_gradients_are_unchanged(name, variant, device):
+    assert_unchanged(Case(name, variant, device).step)
+    assert whole() == 1
+
+
+@pytest.mark.parametrize("name", ["GATConv", "GATv2Conv", "TransformerConv"])
+@pytest.mark.parametrize("variant", [0, 2, 3])
+@pytest.mark.parametrize("way", ["small", "large"])
+def test_attention_with_long_targets(name, variant, way, device, monkeypatch):
+    if way == "large":
+        monkeypatch.setattr("baracuda_torch._switch.pyg.known.attending._MOST_EDGES", 0)
+    case = Case(name, variant, device)
+    case.edges, case.pair_edges = (x.repeat(1, 50) for x in (case.edges, case.pair_edges))
+    case.edges[1, E:-E] //= 4
+    assert_unchanged(case.step)
+    assert whole() == 1
+
+
+@every_layer
+@pytest.mark.parametrize("checkpointed", [False, True])
+def test_a_backward_pass_may_run_under_a_transform(name, checkpointed, device):
+    case = Case(name, 0, device)
+    call = partial(checkpoint, case.layer, use_reentrant=False) if checkpointed else case.layer
+
+    def program():
+        x, *rest = case.arguments()
+        out = call(x, *rest)
+        pull = partial(torch.autograd.grad, out, x, retain_graph=True)
+        directions = torch.randn(3, *out.shape).to(out)
+        with forward_ad.dual_level():
+            tangent = forward_ad.unpack_dual(*pull(forward_ad.make_dual(*directions[:2]))).tangent
+        batched = *pull(directions, is_grads_batched=True), *torch.vmap(pull)(directions)
+        return [x.contiguous() for x in (*batched, tangent)]
+
+    assert_unchanged(program)
+    assert whole()
+
+
+@every_case
 def test_values_and_two_derivatives_are_unchanged(name, variant, device):
     case = Case(name, variant, device)
 
@@ -205,7 +245,9 @@ def test_values_that_are_not_finite_spread_alike(name, value, device):
     assert whole() == 1
 
 
-def test_a_target_whose_scores_all_overflow_is_nan(device):
+@pytest.mark.parametrize("most_edges", [0, 1000])
+def test_a_target_whose_scores_all_overflow_is_nan(most_edges, device, monkeypatch):
+    monkeypatch.setattr("baracuda_torch._switch.pyg.known.attending._MOST_EDGES", most_edges)
     case = Case("GATConv", 0, device)
     case.layer.lin.weight.data.fill_(1)
     case.layer.att_dst.data.fill_(-1e300)

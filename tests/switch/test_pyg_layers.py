@@ -151,7 +151,14 @@ FUSED = {
 @pytest.fixture
 def traced_only(any_size, monkeypatch):
     """No size suits a known layer, so its ``propagate`` is traced as any other."""
-    for kind in ("hop", "loops", "attention"):
+    for kind in (
+        "hop",
+        "rectified",
+        "loops",
+        "attention",
+        "attention with loops",
+        "attention with features",
+    ):
         monkeypatch.setitem(thresholds.THRESHOLDS, kind, {})
 
 

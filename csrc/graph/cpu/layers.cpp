@@ -5,6 +5,15 @@
 
 namespace baracuda::cpu {
 
+void add_own(const OwnRows& rows) {
+  switch_float(rows.dtype, [&](auto zero) {
+    using T = decltype(zero);
+    parallel_for(rows.elements, 1, [rows](int64_t begin, int64_t end) {
+      vectorised([=] { rows.add<T>(begin, end, 1); });
+    });
+  });
+}
+
 void copy_edges(const EdgeList& list, MutableIndices sources, MutableIndices targets) {
   parallel_for(list.size.edges, 1, [list, sources, targets](int64_t begin, int64_t end) {
     for (int64_t edge = begin; edge < end; ++edge) list.copy(edge, sources, targets);

@@ -5,6 +5,12 @@
 namespace baracuda::gpu {
 namespace {
 
+template <class T>
+__global__ void add_rows(OwnRows rows) {
+  await_earlier_kernels();
+  rows.add<T>(global_thread(), rows.elements, int64_t{gridDim.x} * blockDim.x);
+}
+
 __global__ void copy_list(EdgeList list, MutableIndices sources, MutableIndices targets) {
   await_earlier_kernels();
   if (const int64_t edge = global_thread(); edge < list.size.edges) {
@@ -26,6 +32,14 @@ __global__ void spoil(Adjacency graph, int64_t heads, T* scores) {
 }
 
 }  // namespace
+
+void add_own(const Stream& stream, const OwnRows& rows) {
+  constexpr int kThreadElements = 4;
+  switch_float(rows.dtype, [&](auto zero) {
+    using T = decltype(zero);
+    launch_threads(stream, add_rows<T>, ceil_div(rows.elements, kThreadElements), rows);
+  });
+}
 
 void copy_edges(const Stream& stream, const EdgeList& list, MutableIndices sources,
                 MutableIndices targets) {

@@ -6,17 +6,17 @@ that is declined here runs the stock ``forward``, whose ``propagate`` may still 
 """
 
 import inspect
-from dataclasses import dataclass
 from functools import partial
 from types import FunctionType
 from typing import Any
 
 from ...._core.native import Call
+from ...._core.torch_private import allow_single_level
 from ... import report, settings
 from .. import conditions, recomputation, wrappers
 from ..wrappers import DECLINED
 from . import attention, gine, normalised, plain, relations
-from .arguments import Kind, inputs_of
+from .arguments import Kind, Outcome, inputs_of
 from .identity import Identity
 
 KINDS = (*attention.KINDS, *gine.KINDS, *normalised.KINDS, *plain.KINDS, *relations.KINDS)
@@ -35,13 +35,6 @@ def _wrapper_of(kind: Kind, stock: FunctionType) -> Call | None:
     return wrapper
 
 
-@dataclass
-class _Decision:
-    """What became of a call, for its recomputation. The layer's own function may yet decline."""
-
-    reason: str | None
-
-
 class _KnownLayer:
     def __init__(self, kind: Kind, stock: FunctionType) -> None:
         self._kind, self._stock, self._identity = kind, stock, Identity(kind)
@@ -52,22 +45,21 @@ class _KnownLayer:
 
     def attempt(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # A checkpoint that was fused has to be recomputed so, even with the switch off by then.
-        if not settings.enabled and not recomputation.is_counting():
+        is_checkpointed = recomputation.is_counting()
+        if not (settings.enabled or is_checkpointed):
             return DECLINED
         names = self._parameters[len(args) :]
         if len(args) > len(self._parameters) or (kwargs and not kwargs.keys() <= {*names}):
             return DECLINED
-        layer, x, edge_index, *options = *args, *map(kwargs.get, names)  # Each default is None.
+        # Each default is None.
+        layer, x, edge_index, *options = args + tuple(map(kwargs.get, names))
         if type(layer) is not self._kind.layer_type:
             return DECLINED
-        decision, _ = recomputation.decided(self._stock, partial(self._decide, layer))
-        if type(decision) is str:
-            return DECLINED
-        outcome: Any = decision.reason or inputs_of(x, edge_index)
-        if type(outcome) is not str:
-            outcome = self._kind.run(layer, outcome, *options)
+        if is_checkpointed:
+            outcome = self._run_in_checkpoint(layer, x, edge_index, options)
+        else:
+            outcome = self._why_not(layer) or self._run(layer, x, edge_index, options)
         if type(outcome) is str:
-            decision.reason = outcome
             if settings.enabled:
                 self._declined[outcome] += 1
             return DECLINED
@@ -75,7 +67,21 @@ class _KnownLayer:
             self._fused["whole layer"] += 1
         return outcome[0]
 
-    def _decide(self, layer: Any) -> _Decision:
+    def _why_not(self, layer: Any) -> str | None:
         if not settings.enabled:
-            return _Decision("the switch is off")
-        return _Decision(conditions.why_watched(layer) or self._identity.why_unknown(layer))
+            return "the switch is off"
+        return conditions.why_watched(layer) or self._identity.why_unknown(layer)
+
+    def _run(self, layer: Any, x: Any, edge_index: Any, options: list[Any]) -> Outcome:
+        given = inputs_of(x, edge_index)
+        return given if type(given) is str else self._kind.run(layer, given, *options)
+
+    def _run_in_checkpoint(self, layer: Any, *arguments: Any) -> Outcome:
+        # A list, since the layer's own function may yet decline, and by then have filled a cache.
+        reasons, _ = recomputation.decided(self._stock, lambda: [self._why_not(layer)])
+        if type(reasons) is str:
+            return reasons
+        with allow_single_level():  # A recomputation may run under vmap, on ordinary tensors.
+            outcome = reasons[0] or self._run(layer, *arguments)
+        reasons[0] = outcome if type(outcome) is str else None
+        return outcome

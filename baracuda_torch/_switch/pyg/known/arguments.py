@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch_geometric.nn import SumAggregation
 
 from ...._core.checks import FLOATS
 from ...._core.in_place import PLAIN_TYPES
 from ...._core.native import Call
 from ... import thresholds
 from ...semantics import known_to_be_bad
-from .grouping import layer_edges
+from .native import layer_edges
 
 Outcome = tuple[Any] | str  # What ``forward`` returns, or why the call is declined.
 
@@ -90,6 +91,11 @@ def inputs_of(x: Any, edge_index: Any) -> Inputs | str:
 def _is_plain(x: Any, dims: int, device: torch.device) -> bool:
     is_dense = type(x) in PLAIN_TYPES and x.layout is torch.strided and not x.is_nested
     return is_dense and x.dim() == dims and x.dtype in FLOATS and x.device == device
+
+
+def sums(layer: Any) -> bool:
+    """Whether its aggregation is the sum. If not, it is the mean."""
+    return type(layer._modules["aggr_module"]) is SumAggregation
 
 
 def is_autocast(x: Tensor) -> bool:

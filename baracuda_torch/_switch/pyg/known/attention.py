@@ -1,6 +1,5 @@
 """GAT, GATv2 and TransformerConv: the scores, their softmax and the sum share one grouping."""
 
-import math
 from functools import cache
 from typing import Any
 
@@ -14,46 +13,42 @@ from ...._messages.terms import operand
 from ...._ops.aggregate import dot_ends, sum_messages
 from ...._ops.edges import Edges
 from ...._ops.formula import Formula
-from ...._ops.graph_attention import score_edges
-from ...._ops.segment_softmax import segment_softmax
-from .arguments import Inputs, Kind, Outcome, is_autocast, product_dtype
-from .grouping import layer_edges, spoil_hopeless
+from .arguments import Inputs, Kind, Outcome, is_autocast, product_dtype, sums
+from .attending import Additive, Dot, Dynamic, attended, softmax
+from .native import layer_edges
+
+_KIND_BY_LOOPS = "attention", "attention with loops"  # rows of the thresholds
 
 
-def _why_not(layer: Any, given: Inputs, loops: bool, weights: Any, size: Any = None) -> str | None:
-    if weights is not None or type(layer.aggr_module) is not nn.SumAggregation:
+def _why_not(layer: Any, given: Inputs, kind: str, weights: Any, size: Any = None) -> str | None:
+    if weights is not None or not sums(layer):
         return "attention weights are asked for, or another aggregation"
+    if not 0 <= layer.dropout <= 1:
+        return "a dropout that is no probability"
     if layer.node_dim or type(vars(layer).get("negative_slope", 0)) not in (int, float):
         return "another node_dim, or a slope that is no number"
     # We keep tables where PyTorch keeps their gathered rows, and autocast makes ours twice as wide.
-    sizes = given.num_sources, given.num_targets
+    sizes, loops = (given.num_sources, given.num_targets), kind == "attention with loops"
     if given.num_edges + loops * min(sizes) < max(sizes) * (2 if is_autocast(given.x) else 1):
         return "too few edges for the nodes"
-    return given.why_not("attention" if loops else "hop", layer.heads * layer.out_channels, size)
+    return given.why_not(kind, layer.heads * layer.out_channels, size)
 
 
 def _edges(layer: Any, given: Inputs, loops: bool, *tables: Tensor) -> Edges:
     """The edges, grouped by source too if one of ``tables`` gets a gradient."""
     edge_index, sizes = given.edge_index, (given.num_sources, given.num_targets)
-    if loops and layer.training and layer.dropout:
+    if loops and _drop(layer):
         # Dropout draws a number for each edge, so the given loops must go. That takes a wait.
         nodes = torch.arange(min(sizes), device=edge_index.device).expand(2, -1)
         edge_index = torch.cat([edge_index[:, edge_index[0] != edge_index[1]], nodes], 1)
         loops = False
     records = torch.is_grad_enabled() and any(x.requires_grad for x in tables)
-    return layer_edges(*edge_index.unbind(), *sizes, loops, records)
+    sources, targets = edge_index.unbind()
+    return layer_edges(sources, targets, *sizes, loops, records)
 
 
-def _shares(layer: Any, scores: Tensor, edges: Edges) -> Tensor:
-    spoil_hopeless(scores, edges)
-    shares = segment_softmax(scores, edges.segments())
-    return dropout(shares, layer.dropout, layer.training) if layer.dropout else shares
-
-
-def _attended(layer: Any, values: Tensor, scores: Tensor, edges: Edges) -> Tensor:
-    if values.dtype is not scores.dtype:
-        values = values.to(scores.dtype)
-    return sum_messages(values, _shares(layer, scores, edges), *edges, False)
+def _drop(layer: Any) -> float:
+    return layer.dropout if layer.training else 0
 
 
 def _joined(layer: Any, out: Tensor, *terms: Tensor | None) -> Tensor:
@@ -75,7 +70,7 @@ def _gat(layer: Any, given: Inputs, features: Any, size: Any, weights: Any) -> O
     loops, shape = bool(layer.add_self_loops), (-1, layer.heads, layer.out_channels)
     if features is not None:
         return "features on the edges"
-    if reason := _why_not(layer, given, loops, weights, size):
+    if reason := _why_not(layer, given, _KIND_BY_LOOPS[loops], weights, size):
         return reason
     residual = None if layer.res is None else layer.res(given.own)
     if (linear := layer.lin) is None:
@@ -83,10 +78,10 @@ def _gat(layer: Any, given: Inputs, features: Any, size: Any, weights: Any) -> O
     else:
         x = linear(given.x).view(shape)
         own = linear(given.own).view(shape) if given.is_pair else x
-    a, b = (x * layer.att_src).sum(-1, True), (own * layer.att_dst).sum(-1, True)
-    edges = _edges(layer, given, loops, a)
-    scores = score_edges(a, b, a.new_ones(a.shape[1:]), edges, layer.negative_slope)
-    return (_joined(layer, _attended(layer, x, scores, edges), residual, layer.bias),)
+    a, b = (x * layer.att_src).sum(-1), (own * layer.att_dst).sum(-1)
+    edges, x = _edges(layer, given, loops, a, b), x if x.dtype is a.dtype else x.to(a.dtype)
+    out = attended(x, edges, _drop(layer), Additive(layer.negative_slope), a, b)
+    return (_joined(layer, out, residual, layer.bias),)
 
 
 def _gatv2(layer: Any, given: Inputs, features: Any, weights: Any) -> Outcome:
@@ -96,7 +91,7 @@ def _gatv2(layer: Any, given: Inputs, features: Any, weights: Any) -> Outcome:
         return "features on the edges"
     if att.shape != (1, *row) or att.device != given.x.device:
         return "a parameter of another shape"
-    if reason := _why_not(layer, given, loops, weights):
+    if reason := _why_not(layer, given, _KIND_BY_LOOPS[loops], weights):
         return reason
     residual = None if layer.res is None else layer.res(given.own)
     x = layer.lin_l(given.x).view(-1, *row)
@@ -104,9 +99,9 @@ def _gatv2(layer: Any, given: Inputs, features: Any, weights: Any) -> Outcome:
     own = x = x.to(dtype)
     if given.is_pair or not layer.share_weights:
         own = layer.lin_r(given.own).view(-1, *row).to(dtype)
-    edges = _edges(layer, given, loops, x, att)
-    scores = score_edges(x, own, att.view(row).to(dtype), edges, layer.negative_slope)
-    return (_joined(layer, _attended(layer, x, scores, edges), residual, layer.bias),)
+    edges, scorer = _edges(layer, given, loops, x, own, att), Dynamic(layer.negative_slope)
+    out = attended(x, edges, _drop(layer), scorer, x, own, att.to(dtype))
+    return (_joined(layer, out, residual, layer.bias),)
 
 
 def _transformer(layer: Any, given: Inputs, features: Any, weights: Any) -> Outcome:
@@ -114,17 +109,18 @@ def _transformer(layer: Any, given: Inputs, features: Any, weights: Any) -> Outc
     has_features = features is not None or layer.lin_edge is not None
     if has_features and (reason := _why_not_features(layer, given, features)):
         return reason
-    if reason := _why_not(layer, given, False, weights):
+    kind = "attention with features" if has_features else "attention"
+    if reason := _why_not(layer, given, kind, weights):
         return reason
     queries = layer.lin_query(given.own).view(shape)
     keys, values = layer.lin_key(given.x).view(shape), layer.lin_value(given.x).view(shape)
     edges, dtype = _edges(layer, given, False, keys, values), _summed_dtype(keys.dtype, keys)
-    queries, keys = queries.to(dtype), keys.to(dtype)
-    scores = dot_ends(keys, queries, edges)
+    if dtype is not keys.dtype:
+        queries, keys, values = queries.to(dtype), keys.to(dtype), values.to(dtype)
     if features is None:
-        out = _attended(layer, values, scores / math.sqrt(layer.out_channels), edges)
+        out = attended(values, edges, _drop(layer), Dot(layer.out_channels**-0.5), keys, queries)
     else:
-        out = _attended_with_features(layer, queries, values, features, scores, edges)
+        out = _attended_with_features(layer, queries, keys, values, features, edges)
     vars(layer)["_alpha"] = None
     out = _joined(layer, out)
     if not layer.root_weight:
@@ -159,11 +155,10 @@ def _feature_formulas(dtype: torch.dtype) -> tuple[Formula, Formula]:
 
 
 def _attended_with_features(
-    layer: Any, queries: Tensor, values: Tensor, features: Tensor, scores: Tensor, edges: Edges
+    layer: Any, queries: Tensor, keys: Tensor, values: Tensor, features: Tensor, edges: Edges
 ) -> Tensor:
     """``lin_edge`` is linear, so it runs on the nodes: before the scores, and after the sum."""
-    dtype, weight = scores.dtype, layer.lin_edge.weight
-    score, total = _feature_formulas(dtype)
+    weight, (score, total) = layer.lin_edge.weight, _feature_formulas(keys.dtype)
     if torch.is_grad_enabled():
         # PyTorch keeps either only for the other's gradient, and under autocast it keeps a copy.
         is_cast = product_dtype(features) is not features.dtype
@@ -173,11 +168,12 @@ def _attended_with_features(
     # A NaN in the query of a node without edges would reach the gradient of the weight.
     queries = queries.masked_fill((edges.degrees() == 0).view(-1, 1, 1), 0)
     probes = (queries.transpose(0, 1) @ weight).transpose(0, 1)
-    scores = scores + score(edges, features, probes).squeeze(2)
-    shares = _shares(layer, scores / math.sqrt(layer.out_channels), edges)
-    sums = total(edges, features, shares.unsqueeze(2))
-    out = sum_messages(values.to(dtype), shares, *edges, False)
-    return out + (sums.transpose(0, 1) @ weight.mT).transpose(0, 1)
+    scores = dot_ends(keys, queries, edges) + score(edges, features, probes).squeeze(2)
+    shares = softmax(scores * layer.out_channels**-0.5, edges)
+    shares = dropout(shares, layer.dropout, layer.training)
+    totals = total(edges, features, shares.unsqueeze(2))
+    out = sum_messages(values, shares, *edges, False)
+    return out + (totals.transpose(0, 1) @ weight.mT).transpose(0, 1)
 
 
 _SOFTMAX = "softmax", "F.dropout", "torch_geometric.utils._softmax:scatter"

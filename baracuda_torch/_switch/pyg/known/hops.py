@@ -12,86 +12,98 @@ from torch import Tensor
 from ...._core.autograd import EagerFunction
 from ...._core.torch_private import hidden_from_dynamo
 from ...._ops.aggregate import sum_messages
-from ...._ops.edges import Edges, accumulator_of
+from ...._ops.edges import accumulator_of
 from ...semantics import in_plain_eager_mode
-from .grouping import degree_weights, layer_edges, offsets_of
+from . import native
 
 
-@dataclass
-class _Reversal:
-    """The reversed edges, from the backward pass of the last hop until that of the first."""
-
-    edges: Edges | None = None
-
-
+@dataclass(slots=True)
 class Hops:
     """``hops(x)`` sums ``weight * x`` at each edge's source into its target, as often as asked.
 
-    Args:
-        ends: the sources and targets that the backward pass groups.
+    Attributes:
         weight: a constant for each edge.
+        by_target: the grouping, which the first hop makes if it is absent.
+        strict: whether that refuses an id out of range, or skips it.
+        by_source: holds the other grouping, from the last hop's backward pass to the first's.
     """
 
-    def __init__(
-        self,
-        edges: Edges,
-        ends: tuple[Tensor, ...],
-        weight: Tensor | None = None,
-        mean: bool = False,
-    ) -> None:
-        self.edges, self.ends, self.weight, self.mean = edges, ends, weight, mean
-        self.reversal: _Reversal | None = None
+    sources: Tensor
+    targets: Tensor
+    num_targets: int
+    weight: Tensor | None = None
+    mean: bool = False
+    by_target: Any = None
+    strict: bool = True
+    by_source: list[Tensor | None] | None = None
 
-    def __call__(self, x: Tensor, own_scale: Tensor | None = None) -> Tensor:
-        """``own_scale``, a constant of the dtype of ``x``, adds that multiple of ``x`` itself."""
+    def __call__(self, x: Tensor, eps: Tensor | None = None) -> Tensor:
+        """``eps``, a constant of the dtype of ``x``, adds ``(1 + eps) * x``."""
         if self.weight is not None and self.weight.dtype is not x.dtype:
             dtype = torch.promote_types(x.dtype, self.weight.dtype)
             x, self.weight = x.to(dtype), self.weight.to(dtype)
-        return self._recorded(x, own_scale)
-
-    def in_backward(self, x: Tensor, own_scale: Tensor | None = None) -> Tensor:
-        """The same for a backward pass, which may run under a transform. It keeps the dtype."""
-        return (self._recorded if in_plain_eager_mode() else self.run)(x, own_scale)
-
-    def _recorded(self, x: Tensor, own_scale: Tensor | None) -> Tensor:
         if x.requires_grad and torch.is_grad_enabled():
-            return _Hop.apply(x, own_scale, self)
-        return self.run(x, own_scale)
+            return _Hop.apply(x, eps, self)
+        return self.run(x, eps)[0]
 
-    def run(self, x: Tensor, own_scale: Tensor | None) -> Tensor:
-        out = sum_messages(x, self.weight, *self.edges, self.mean)
-        return out if own_scale is None else out.addcmul_(x, own_scale)
+    def in_backward(self, x: Tensor, eps: Tensor | None = None) -> Tensor:
+        """The same for a backward pass, which may run under a transform. It keeps the dtype."""
+        if not in_plain_eager_mode():
+            edges = native.layer_edges(
+                self.sources, self.targets, len(x), self.num_targets, strict=False
+            )
+            out = sum_messages(x, self.weight, *edges, self.mean)
+            return out if eps is None else out + (1 + eps) * x
+        if x.requires_grad and torch.is_grad_enabled():
+            return _Hop.apply(x, eps, self)
+        return self.run(x, eps)[0]
+
+    def run(self, x: Tensor, eps: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """The sums, with no gradient, and a copy of ``eps``."""
+        out, self.by_target = native.hop(
+            x,
+            self.weight,
+            self.sources,
+            self.targets,
+            self.by_target,
+            self.num_targets,
+            self.mean,
+            self.strict,
+        )
+        return out, None if eps is None else native.add_own_(out, x, eps)
+
+    def offsets(self) -> Tensor:
+        """A copy of each target's first place among the grouped edges, and the end of the last."""
+        return self.by_target.narrow_copy(0, 3 * self.targets.shape[0], self.num_targets + 1)
 
 
-def mean_weights(
-    ends: tuple[Tensor, ...], offsets: Tensor, weight: Tensor | None, dtype: torch.dtype
-) -> Tensor:
-    """The weights of the sum that equals a mean."""
-    shares = degree_weights(ends[0], ends[1], offsets, False, accumulator_of(dtype))
+def weights_of_mean(targets: Tensor, offsets: Tensor, weight: Tensor | None, x: Tensor) -> Tensor:
+    """Those of the sum that equals a mean of rows like ``x``."""
+    shares = native.mean_weights(targets, offsets, accumulator_of(x.dtype))
     return shares if weight is None else shares.mul_(weight)
 
 
 class _Hop(EagerFunction):
     @staticmethod
     @hidden_from_dynamo
-    def forward(ctx: Any, x: Tensor, own_scale: Tensor | None, hops: Hops) -> Tensor:
-        offsets = offsets_of(hops.edges).clone() if hops.mean else None
-        ctx.save_for_backward(*hops.ends, hops.weight, offsets, own_scale)
-        is_first = hops.reversal is None
+    def forward(ctx: Any, x: Tensor, eps: Tensor | None, hops: Hops) -> Tensor:
+        out, eps = hops.run(x, eps)
+        offsets = hops.offsets() if hops.mean else None
+        ctx.save_for_backward(hops.sources, hops.targets, hops.weight, offsets, eps)
+        is_first = hops.by_source is None
         if is_first:
-            hops.reversal = _Reversal()
-        ctx.state = hops.reversal, is_first, hops.edges.num_targets, hops.edges.num_sources
-        return hops.run(x, own_scale)
+            hops.by_source = [None]
+        ctx.state = x.shape[0], hops.by_source, is_first
+        return out
 
     @staticmethod
     @hidden_from_dynamo
     def backward(ctx: Any, grad: Tensor) -> Any:
-        sources, targets, weight, offsets, own_scale = ctx.saved_tensors
-        reversal, is_first, num_targets, num_sources = ctx.state
+        sources, targets, weight, offsets, eps = ctx.saved_tensors
+        num_sources, by_source, is_first = ctx.state
         if offsets is not None:
-            weight = mean_weights((sources, targets), offsets, weight, grad.dtype)
-        edges = reversal.edges or layer_edges(
-            targets, sources, num_targets, num_sources, strict=False
-        )
-        reversal.edges = None if is_first else edges
-        return Hops(edges, (targets, sources), weight).in_backward(grad, own_scale), None, None
+            weight = weights_of_mean(targets, offsets, weight, grad)
+        back = Hops(targets, sources, num_sources, weight, False, by_source[0], False)
+        grad = back.in_backward(grad, eps)
+        by_source[0] = None if is_first else back.by_target
+        return grad, None, None

@@ -80,7 +80,7 @@ class Identity:
             yield layer_type, method
         for path in (*_PARTS, *self._kind.helpers):
             module, _, names = path.rpartition(":")
-            owner = import_module(module or layer_type.__module__)
+            owner: Any = import_module(module or layer_type.__module__)
             *between, name = names.split(".")
             for step in between:
                 yield owner, step

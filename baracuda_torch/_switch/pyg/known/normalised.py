@@ -8,13 +8,13 @@ from torch_geometric import nn
 
 from ...._ops.aggregate import sum_messages
 from ...._ops.edges import Edges
-from .arguments import Inputs, Kind, Outcome, inputs_of
-from .grouping import degree_weights, layer_edges, offsets_of
+from .arguments import Inputs, Kind, Outcome, inputs_of, sums
 from .hops import Hops
+from .native import layer_edges, normalised_edges
 
 
 def _why_not(layer: Any, given: Inputs, weight: Any, row: int, loops: bool) -> str | None:
-    if given.is_pair or type(layer.aggr_module) is not nn.SumAggregation:
+    if given.is_pair or not sums(layer):
         return "a pair of tensors, or another aggregation"
     return given.why_not_weights(weight) or given.why_not("loops" if loops else "hop", row)
 
@@ -31,20 +31,25 @@ def _cached(layer: Any, given: Inputs, weight: Any) -> tuple[Any, Any, bool]:
 def _hops(
     given: Inputs, weight: Tensor | None, normalises: bool, loops: bool, loop_weight: float = 1.0
 ) -> Hops:
-    count, ends = given.num_sources, given.edge_index.unbind()
-    edges = layer_edges(*ends, count, count, loops)
-    if normalises and weight is None:
-        weight = degree_weights(*edges[:2], offsets_of(edges), True, given.x.dtype)
-    elif normalises and weight is not None:
-        weight = _with_loops(ends, weight, count, loop_weight) if loops else weight
-        weight = _normalised(weight, edges)
-    # With loops PyTorch Geometric keeps a copy of the ids, so the caller may overwrite them.
-    return Hops(edges, edges[:2] if loops else ends, weight)
+    count, (sources, targets) = given.num_sources, given.edge_index.unbind()
+    if not normalises:
+        return Hops(sources, targets, count, weight)
+    if weight is None:
+        *ends, by_target, weight = normalised_edges(sources, targets, count, loops, given.x.dtype)
+    else:
+        edges = layer_edges(sources, targets, count, count, loops)
+        if loops:
+            weight = _with_loops(sources, targets, weight, count, loop_weight)
+        ends, by_target, weight = [*edges[:2]], edges.by_target, _normalised(weight, edges)
+    if loops:  # PyTorch Geometric then keeps a copy of the ids, so the caller may overwrite them.
+        sources, targets = ends
+    return Hops(sources, targets, count, weight, False, by_target)
 
 
-def _with_loops(ends: tuple[Tensor, ...], weight: Tensor, count: int, default: float) -> Tensor:
+def _with_loops(
+    sources: Tensor, targets: Tensor, weight: Tensor, count: int, default: float
+) -> Tensor:
     """A node's loop has the weight of the last one that it was given, or else the default."""
-    sources, targets = ends
     numbers = torch.arange(len(weight), device=weight.device).masked_fill_(sources != targets, -1)
     # A loop's id may be negative, and then counts from the end.
     last = sources.new_full((count,), -1).scatter_reduce_(0, sources % count, numbers, "amax")

@@ -6,15 +6,13 @@ from torch import Tensor
 from torch.nn.functional import normalize
 from torch_geometric import nn
 
-from .arguments import Inputs, Kind, Outcome
-from .grouping import layer_edges
+from .arguments import Inputs, Kind, Outcome, sums
 from .hops import Hops
 
 
 def _hops(layer: Any, given: Inputs, weight: Tensor | None = None) -> Hops:
-    ends = given.edge_index.unbind()
-    edges = layer_edges(*ends, given.num_sources, given.num_targets)
-    return Hops(edges, ends, weight, type(layer.aggr_module) is nn.MeanAggregation)
+    sources, targets = given.edge_index.unbind()
+    return Hops(sources, targets, given.num_targets, weight, not sums(layer))
 
 
 def _sage(layer: Any, given: Inputs, size: Any) -> Outcome:
@@ -39,20 +37,17 @@ def _gin(layer: Any, given: Inputs, size: Any) -> Outcome:
     x = given.x
     if reason := given.why_not("hop", x.shape[1], size):
         return reason
-    scale = 1 + layer.eps
-    if is_own_scale(scale, given):
-        out = _hops(layer, given)(x, scale)
-    else:
-        out = _hops(layer, given)(x) + scale * given.own
-    return (layer.nn(out),)
+    if adds_own(eps := layer.eps, given):
+        return (layer.nn(_hops(layer, given)(x, eps)),)
+    return (layer.nn(_hops(layer, given)(x) + (1 + eps) * given.own),)
 
 
-def is_own_scale(scale: Any, given: Inputs) -> bool:
-    """Whether a hop can add this multiple of each node's own row."""
+def adds_own(eps: Any, given: Inputs) -> bool:
+    """Whether our kernel can add ``(1 + eps) * own`` to a sum of the dtype of ``x``."""
     x = given.x
-    if type(scale) is not Tensor or scale.requires_grad or given.own is not x:
+    if type(eps) is not Tensor or eps.requires_grad or given.own is not x:
         return False
-    return scale.dtype is x.dtype and scale.shape == (1,) and scale.device == x.device
+    return eps.dtype is x.dtype and eps.shape == (1,) and eps.device == x.device
 
 
 KINDS = (

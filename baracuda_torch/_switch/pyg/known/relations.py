@@ -12,9 +12,9 @@ from ...._core.autograd import EagerFunction
 from ...._core.torch_private import hidden_from_dynamo
 from ...._ops.edges import sum_of
 from ...semantics import known_to_be_bad
-from .arguments import Inputs, Kind, Outcome, product_dtype
-from .grouping import layer_edges, offsets_of
-from .hops import Hops, mean_weights
+from .arguments import Inputs, Kind, Outcome, product_dtype, sums
+from .hops import Hops, weights_of_mean
+from .native import layer_edges
 
 # Each pass over the edges takes about as long as PyTorch Geometric takes for this many relations.
 _FEWEST_RELATIONS_IN_A_PASS = 4
@@ -38,10 +38,10 @@ class _Table(NamedTuple):
             rows = torch.add(relations, targets, alpha=span)
             if span < count:
                 rows.sub_(first).masked_fill_((relations < first) | (relations >= first + span), -1)
-            sizes = self.num_sources, self.num_targets * span
-            edges = layer_edges(sources, rows, *sizes, strict=False)
+            size = self.num_targets * span
+            edges = layer_edges(sources, rows, self.num_sources, size, strict=False)
             del rows
-            yield slice(first, first + span), Hops(edges, edges[:2], None, self.mean)
+            yield slice(first, first + span), Hops(*edges[:2], size, None, self.mean, edges[2])
 
 
 class _Convolution(EagerFunction):
@@ -49,7 +49,7 @@ class _Convolution(EagerFunction):
 
     @staticmethod
     @hidden_from_dynamo
-    def forward(ctx: Any, x: Tensor, weight: Tensor, ids: Tensor, table: _Table) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weight: Tensor, ids: Tensor, table: _Table) -> Any:
         wants_x, wants_weight = ctx.needs_input_grad[:2]
         ctx.save_for_backward(x if wants_weight else None, weight if wants_x else None, ids)
         ctx.table, ctx.shape, out = table, weight.shape, None
@@ -66,13 +66,11 @@ class _Convolution(EagerFunction):
             if x is not None:
                 weight_grads.append(hops.in_backward(x).view(table.num_targets, -1).T @ grad)
             if weight is not None:
-                ends, rows = hops.ends, hops.edges.num_targets
                 shares = None
                 if table.mean:
-                    shares = mean_weights(ends, offsets_of(hops.edges), None, grad.dtype)
-                reversed_edges = layer_edges(*ends[::-1], rows, table.num_sources, strict=False)
-                back = Hops(reversed_edges, ends[::-1], shares)
-                by_row = (grad @ weight[part].flatten(0, 1).T).view(rows, width)
+                    shares = weights_of_mean(hops.targets, hops.offsets(), None, grad)
+                back = Hops(hops.targets, hops.sources, table.num_sources, shares, strict=False)
+                by_row = (grad @ weight[part].flatten(0, 1).T).view(-1, width)
                 x_grad = sum_of(x_grad, back.in_backward(by_row))
                 del by_row
         weight_grad = torch.cat(weight_grads).view(ctx.shape) if weight_grads else None
@@ -130,7 +128,7 @@ def _rgcn(layer: Any, given: Inputs, relations: Any) -> Outcome:
     # Copies, since PyTorch Geometric keeps none of these, and the caller may overwrite them.
     narrow = torch.int32 if max(sizes[0], sizes[1] * span + count) < 2**31 - 1 else torch.int64
     ids = torch.cat([given.edge_index, relations[None]]).to(narrow)
-    table = _Table(*sizes[:2], type(layer.aggr_module) is nn.MeanAggregation, span)
+    table = _Table(*sizes[:2], not sums(layer), span)
     out = _Convolution.apply(given.x.to(dtype, copy=True), weight.to(dtype), ids, table)
     out = out.to(torch.promote_types(torch.get_default_dtype(), dtype))
     if (root := layer.root) is not None:

@@ -1,8 +1,10 @@
-"""A layer's edges, grouped and weighted with no wait for the GPU, and in few launches."""
+"""The native operators as known layers call them: directly, on ordinary tensors, with no gradient.
+
+For a small graph the host's time is all that counts. The operators are in ``csrc/graph/``.
+"""
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from ...._core.native import Call, native_op
@@ -11,7 +13,6 @@ from ...._ops.edges import Edges
 
 
 def _direct(name: str) -> Call:
-    """An operator that has no gradient, and serves ordinary tensors only."""
     op = native_op(name)
     run = getattr(op, "_op", op)
 
@@ -25,9 +26,18 @@ def _direct(name: str) -> Call:
     return call
 
 
+add_own_ = _direct("_add_own_")
+attention_shares = _direct("_attention_shares")
+attention_shares_backward = _direct("_attention_shares_backward")
+hop = _direct("_hop")
+mean_weights = _direct("_mean_weights")
+normalised_edges = _direct("_normalised_edges")
 _layer_edges = _direct("_layer_edges")
-_degree_weights = _direct("_degree_weights")
 _spoil_hopeless = _direct("_spoil_hopeless_")
+# These have gradients of their own, so call them below autograd.
+edge_dot = _direct("_edge_dot")
+gated_sum = _direct("_gated_sum")
+gatv2_score = _direct("_gatv2_score")
 
 
 def layer_edges(
@@ -42,18 +52,6 @@ def layer_edges(
     """With ``loops``, the given self-loops are skipped, and one for each node follows the rest."""
     tensors = _layer_edges(sources, targets, num_sources, num_targets, loops, both_ways, strict)
     return tuple.__new__(Edges, (*tensors, num_sources, num_targets))
-
-
-def offsets_of(edges: Edges) -> Tensor:
-    """Each target's first place among the grouped edges, and the end of the last."""
-    return edges.by_target.narrow(0, 3 * edges.targets.shape[0], edges.num_targets + 1)
-
-
-def degree_weights(
-    sources: Tensor, targets: Tensor, offsets: Tensor, symmetric: bool, dtype: torch.dtype
-) -> Tensor:
-    """For each edge, one over its target's degree, or over the root of both ends' product."""
-    return _degree_weights(sources, targets, offsets, symmetric, dtype)
 
 
 def spoil_hopeless(scores: Tensor, edges: Edges) -> None:
