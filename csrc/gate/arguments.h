@@ -75,6 +75,9 @@ inline Tensor only_index(const Tensor& x, const Indices& indices, int64_t& dim) 
     std::optional<Tensor> index = indices.get(d);
     if (!index || !index->defined()) continue;
     if (found.defined() || !holds_ids(*index)) return {};
+    // A call from TorchScript is dispatched without a look at the tensors in this list.
+    const bool is_plain = index->has_storage() && !index->key_set().has(c10::DispatchKey::Python);
+    if (!is_plain || index->device() != x.device()) return {};
     found = std::move(*index), dim = d;
   }
   return found;

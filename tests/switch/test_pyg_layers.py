@@ -491,3 +491,11 @@ def test_distributed_data_parallel(device, tmp_path):
     finally:
         torch.distributed.destroy_process_group()
     assert calls("fused", "whole layer") == 2
+
+
+def test_torchscript_may_index_by_a_subclass(device):
+    given = Given(device)
+    edges = EdgeIndex(given.edges, sparse_size=(N, N))
+    rows = torch.jit.CompilationUnit("def rows(x, edges):\n  return x[edges[0]]").rows
+    assert_unchanged(lambda: rows(given.x, edges))
+    assert calls("declined", "index")
