@@ -628,6 +628,7 @@ def test_comprehensions_super_and_with(device):
             False,
         ),
         (lambda s, j, *_: j * s.mask, 100, False),
+        (lambda s, j, i, w, _, index: softmax((j + i)[:, 0, 0].relu(), index), 100, True),
     ],
 )
 def test_a_plan_that_would_hold_more_memory_is_declined(formula, nodes, fuses, device):

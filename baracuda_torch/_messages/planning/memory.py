@@ -25,6 +25,7 @@ _PRODUCTS = {"mul", "matmul", "linear", "moved linear"}
 _GROUPING = 20, 0, 8  # Bytes for each edge, source and target.
 # PyTorch's peak has this many tensors that a plan never makes, once for a model this deep.
 _TEMPORARIES, _LAYERS = 2, 8
+_TOLERATED = 0.03  # Of what PyTorch holds for the edges.
 _NEGLIGIBLE_BYTES = 2**15
 
 
@@ -53,15 +54,21 @@ def excess(
     tables = {_owner(x.table.origin) for x in read if x.step == GATHER}
     ours |= tables | {_owner(x.origin) for x in read if x.step != GATHER}
     counts = [x.fake for x in (trace.edge_count, *trace.node_counts.values())]
-    totals = [float(size * keeps_grouping) for size in _GROUPING]
+    # Attention scores are narrow, but go on to weigh a message whose rows are then not saved.
+    is_attention = any(value.name == EDGE_SOFTMAX for value in trace.values)
+    totals = [float(size * (keeps_grouping and not is_attention)) for size in _GROUPING]
+    totals[0] -= _TOLERATED * sum(_bytes(x) for x in pytorchs if trace.is_per_edge(x))
     for x in ours ^ pytorchs:
         if x.shape and x.shape[0] in counts:
             # An argument for each edge is often the same for many layers, which share its copy.
             share = 0.5 if x.name == INPUT and x not in tables else 1
             totals[counts.index(x.shape[0])] += _bytes(x) * (share if x in ours else -1)
     skipped = (x for x in trace.values if trace.is_per_edge(x) and x not in made)
-    sizes = sorted(_bytes(x) for x in skipped if _owner(x) is x)
-    spared = sum(sizes[-_TEMPORARIES:]) / _LAYERS
+    sizes = [_bytes(x) for x in skipped if _owner(x) is x]
+    # The backward pass of PyTorch's maximum makes several more of the size of its rows.
+    extrema = (x for x in pytorchs - ours if x.name == SCATTER and _saved_by(x))
+    sizes += [_bytes(x) for x in extrema] * _TEMPORARIES
+    spared = sum(sorted(sizes)[-_TEMPORARIES:]) / _LAYERS
     # With many nodes the peak comes when their gradients are made, and less is spared.
     return Excess(totals[0] - spared, totals[1], totals[2] + spared / 2)
 
