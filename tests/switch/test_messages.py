@@ -463,6 +463,7 @@ def test_a_number_is_compared_in_the_tensors_dtype(formula, dtype, device):
         lambda s, j, i, w, full, index: j * (2 * stores(s, softmax(w, index))),
         lambda s, j, i, w, full, _: s.mlp(torch.cat([i, j, stores(s, full)], -1)),
         lambda s, j, i, w, full, _: j * stores(s, w).squeeze(-1).clone().view(-1, H, 1),
+        lambda s, j, i, w, full, _: j * (i * stores(s, full) > 0) + j * (j * w).detach(),
         lambda s, j, i, w, full, _: j * stores(s, full).mT.flatten(1).view(-1, H, F),
     ],
 )

@@ -32,7 +32,8 @@ def saved_operands(root: Expression, recomputed: bool = False) -> tuple[set[Any]
     pytorchs: set[Any] = set()
 
     @cache
-    def visit(x: Any, needed: bool) -> None:
+    def visit(x: Any, needed: bool, is_reached: bool) -> None:
+        """A gradient does not reach a step behind a comparison or a ``detach``."""
         if not isinstance(x, Expression):
             return
         if x.step in (GATHER, STORED):
@@ -41,15 +42,15 @@ def saved_operands(root: Expression, recomputed: bool = False) -> tuple[set[Any]
         for position, operand in enumerate(x.operands):
             if x.step == "mul" or (x.step, position) == ("div", 0):
                 is_read = bool(has_gradient(x.operands[1 - position]))
-                if is_read and (factor := stored_behind_views(operand)):
+                if is_read and is_reached and (factor := stored_behind_views(operand)):
                     pytorchs.add(factor)
             elif x.step == "where":
                 is_read = position == 0 and bool(has_gradient(x))
             else:
                 is_read = x.step not in _LINEAR and bool(has_gradient(x))
-            visit(operand, needed or is_read)
+            visit(operand, needed or is_read, is_reached and bool(has_gradient(x)))
 
-    visit(root, recomputed and bool(has_gradient(root)))
+    visit(root, recomputed and bool(has_gradient(root)), True)
     return ours, ours - pytorchs
 
 
