@@ -9,6 +9,7 @@ import torch
 
 from .._core.native import Call, ops
 from .._core.torch_private import SkipAutograd, hidden_from_dynamo
+from .._ops.formula import NATIVE_OPS
 from . import report, settings
 
 aten = torch.ops.aten
@@ -56,7 +57,7 @@ def _eager(op: Any) -> Any:
 AGGREGATE = _counted(ops._aggregate.default, "aggregate")
 EDGE_DOT = _counted(ops._edge_dot.default, "edge_dot")
 GATV2_SCORE = _counted(ops._gatv2_score.default, "gatv2_score")
-GATED_SUM = _counted(ops._gated_sum.default, "gatv2_score's backward")
+FORMULAS = {count: _counted(op, "a formula") for count, op in NATIVE_OPS.items()}
 
 # Each of PyTorch's calls that may add floats, with its in-place form.
 _SUMS = {

@@ -43,6 +43,8 @@ THRESHOLDS: dict[str, dict[str, list[Least]]] = {
     "pooling": {"cuda": [Least(2**16)], "cpu": [Least(2**12)]},
     # One way for each device. Its elements are for each call that fusing adds, groupings included.
     "compiled": {"cuda": [Least(2**26, 16)], "cpu": [Least(2**15, 8)]},
+    # What each formula among those calls needs besides. On the CPU, Inductor's loop is faster.
+    "compiled formula": {"cuda": [Least(2**26, 64)]},
 }
 
 

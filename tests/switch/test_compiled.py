@@ -29,7 +29,7 @@ def test_two_layers_are_fused_and_group_each_end_once(name, device):
     )
     check(model, torch.compile(model, backend=backend, fullgraph=True), *inputs(device))
     assert calls("fused", "aggregate") >= 4
-    assert calls("fused", "gatv2_score") == (6 if name == "GATv2" else 0)
+    assert calls("fused", "gatv2_score") == (2 if name == "GATv2" else 0)
     assert (backend.count("_valid_edges"), backend.count("_adjacency")) == (1, 2)
     assert not [x for x in backend.saved if x.is_floating_point() and x.numel() >= E * F]
 
@@ -79,7 +79,7 @@ def test_autocast_is_looked_through(name, fused, device):
     x, edges = (x.to(device) for x in inputs("cpu"))
     x = x.float()
     exact = with_gradients(layer(x, edges), [x])
-    with bt.enable():
+    with bt.enable(deterministic=name == "GATv2Conv"):  # Its gradients are formulas.
         with torch.autocast(device, torch.bfloat16):
             output = torch.compile(layer, backend=backend)(x, edges)
         rounded = with_gradients(output, [x])

@@ -1,26 +1,19 @@
-"""The sums in a graph of ATen calls, and the forms that only a traced backward pass has."""
+"""The sums in a graph of ATen calls, and which of its tensors are in memory."""
 
-from typing import Any, NamedTuple
+import operator
+from typing import Any
 
 import torch
 from torch.fx import Node
 
 from ..._core.checks import FLOATS
-from ..._messages import forms
 from ..._messages.expression import CAST, VIEW, Expression
-from ..._messages.forms import LeakySum
-from .reader import Reader, Rows, argument, aten, leaky_gate, operator_of, shape, value
+from .reader import Reader, Rows, argument, aten, operator_of, shape, value
 
 _MATMULS = (aten.mm, aten.addmm, aten.bmm)
+_VIEWS = (aten.view, aten._unsafe_view, aten.unsqueeze, aten.squeeze, aten.permute, aten.alias)
+_PARTS = (aten.select, aten.slice, aten.split, aten.split_with_sizes)
 _UPDATES = (aten.index_put, aten.index_add, aten.scatter, aten.scatter_add, aten.scatter_reduce)
-
-
-class Gated(NamedTuple):
-    """A term of the backward pass of GATv2's score."""
-
-    gate: LeakySum
-    grad: Expression  # The score's, with a last dim of 1.
-    att: Expression | None = None
 
 
 def is_float_sum(node: Node) -> bool:
@@ -73,38 +66,9 @@ def as_term(x: Expression, dtype: torch.dtype) -> Expression:
     return x
 
 
-def _is_one_for_each_head(x: Any, rows: Expression) -> bool:
-    return isinstance(x, Expression) and x.dtype in FLOATS and x.shape == (*rows.shape[:-1], 1)
-
-
-def gatv2_end_gradient(src: Expression, reader: Reader) -> Gated | None:
-    """``where(a + b > 0, 1, slope) * grad * att``, which the backward pass adds to each end."""
-    term = as_term(src, src.dtype)
-    if term.step != "where" or not (gate := leaky_gate(*term.operands)):
-        return None
-    ends = forms.both_ends(gate.tested, "add")
-    if not ends or gate.tested.shape != src.shape or len(src.shape) < 2:
-        return None
-    for repeated, att in forms.factor_pairs(as_term(gate.passed, src.dtype)):
-        if forms.is_one_row(att, src) and isinstance(repeated, Expression):
-            grad = reader.before_expanding(forms.unwidened(repeated))
-            if _is_one_for_each_head(grad, src):
-                return Gated(LeakySum(*ends, gate.slope), grad, att)
-    return None
-
-
-def gatv2_att_gradient(product: Expression) -> Gated | None:
-    """``grad * leaky_relu(a + b)``, which the backward pass sums over the edges."""
-    for grad, rows in forms.factor_pairs(product):
-        if (gate := forms.leaky_sum(rows)) and _is_one_for_each_head(grad, rows):
-            return Gated(gate, grad)
-    return None
-
-
-def is_zeros(node: Node) -> bool:
-    return (
-        node.target is aten.full.default and type(node.args[1]) in (int, float) and not node.args[1]
-    )
+def is_zeros(node: Any) -> bool:
+    position = {aten.full.default: 1, aten.scalar_tensor.default: 0}.get(node.target)
+    return position is not None and node.args[position] == 0
 
 
 def is_written_input(table: Any) -> bool:
@@ -122,3 +86,30 @@ def is_in_memory(x: Expression) -> bool:
     if operator_of(node) in (aten.view, aten._unsafe_view):  # As after a Linear of 3-D rows.
         node = node.args[0]
     return node.op == "placeholder" or operator_of(node) in _MATMULS
+
+
+def is_held(node: Node) -> bool:
+    """Whether ``node`` is part of a tensor that is stored, for its maker's sake or a reader's."""
+    return any(
+        x.op == "placeholder" or operator_of(x) in _MATMULS or _has_reader_of_memory(x)
+        for x in with_bases(node)
+    )
+
+
+def with_bases(node: Any) -> list[Node]:
+    """``node``, and each tensor that it is a view or a part of."""
+    is_view = operator_of(node) in (*_VIEWS, *_PARTS) or node.target is operator.getitem
+    return [node, *with_bases(node.args[0])] if is_view else [node]
+
+
+def is_backward(node: Node) -> bool:
+    return node.meta.get("partitioner_tag") == "is_backward"
+
+
+def _has_reader_of_memory(node: Node) -> bool:
+    return any(
+        user.op == "output"
+        or operator_of(user) in (*_MATMULS, aten.cat)
+        or (operator_of(user) in _VIEWS and _has_reader_of_memory(user))
+        for user in node.users
+    )

@@ -21,9 +21,13 @@ _POINTWISE = {
     getattr(aten, name): name
     for names in (
         "add sub mul div neg pow abs exp log sqrt rsqrt sin cos tanh sigmoid relu leaky_relu",
-        "minimum maximum clamp_min clamp_max where gt ge lt le eq ne",
+        "reciprocal sign minimum maximum clamp_min clamp_max where gt ge lt le eq ne",
     )
     for name in names.split()
+}
+_LOGICAL = {
+    **dict.fromkeys((aten.logical_and, aten.bitwise_and), "minimum"),
+    **dict.fromkeys((aten.logical_or, aten.bitwise_or), "maximum"),
 }
 _COPIES = (aten.alias, aten.clone, aten.detach)
 _RESHAPES = (aten.view, aten.reshape, aten._unsafe_view, aten.unsqueeze, aten.squeeze)
@@ -128,6 +132,8 @@ class Reader:
             return None
         if op in _POINTWISE:
             return self._pointwise(node, _POINTWISE[op])
+        if op in _LOGICAL and all(x in self and self[x].dtype == torch.bool for x in args):
+            return self._pointwise(node, _LOGICAL[op])
         if args[0] not in self:
             return None
         first = self[args[0]]
@@ -175,30 +181,24 @@ class Reader:
                 getattr(y, "shape", 0) for y in others
             ):
                 operands[position] = self.before_expanding(x)
-        if step == "where" and (gate := leaky_gate(*operands)) and gate.tested is gate.passed:
-            return _made(node, "leaky_relu", gate.passed, gate.slope)
+        if step == "where" and (leaky := _leaky(node, *operands)):
+            return leaky
         return _made(node, step, *operands)
 
     def before_expanding(self, x: Expression) -> Expression:
         return self[x.origin.args[0]] if operator_of(x.origin) is aten.expand else x
 
 
-class LeakyGate(NamedTuple):
-    """``where(tested > 0, passed, passed * slope)``: a leaky ReLU, or its backward."""
-
-    tested: Expression
-    passed: Expression
-    slope: float
-
-
-def leaky_gate(test: Any, passed: Any, leak: Any) -> LeakyGate | None:
-    """What the operands of a ``where`` amount to."""
+def _leaky(node: Node, test: Any, passed: Any, leak: Any) -> Expression | None:
+    """``where(tested > 0, passed, passed * slope)`` is a leaky ReLU, or its backward."""
     if getattr(test, "step", None) != "gt" or getattr(leak, "step", None) != "mul":
         return None
     (tested, bound), (leaked, slope) = test.operands, leak.operands
     if bound != 0 or leaked is not passed or isinstance(slope, Expression):
         return None
-    return LeakyGate(tested, passed, float(slope))
+    if tested is passed:
+        return _made(node, "leaky_relu", passed, float(slope))
+    return _made(node, "leaky_relu_backward", tested, passed, float(slope))
 
 
 def _made(node: Node, step: str, *operands: Any) -> Expression:

@@ -14,9 +14,13 @@ from torch.fx.node import map_arg
 from ..._core.native import ops
 from ..._messages.expression import Expression
 from ..._messages.forms import WeightedRows, weight_dims
+from ..._messages.program import MAX_OPERANDS, Place
+from ..._messages.schedule import schedule
+from ..._messages.terms import operand, substituted
 from .. import compiled_operators as operators
 from ..semantics import STRICT, WRAP
-from .matching import Gated, is_written_input, is_zeros
+from .formulas import Formula
+from .matching import is_written_input, is_zeros
 from .reader import CONVERT, Rows, argument, aten, rows_of, shape, symbolic, value
 from .sizes import Sizes
 
@@ -32,6 +36,7 @@ class Rewriter:
         """``strict`` are ends that some call refuses if negative. The others then may as well."""
         self._graph, self._sizes, self._strict = graph, sizes, strict
         self._shared: dict[Any, Any] = {}  # Sizes, checked ids and groupings, each made once.
+        self._results: dict[Node, Node] = {}  # Of formulas, by the node that each replaces.
 
     def replace(self, emitters: dict[Node, Callable[[], Node]]) -> None:
         results = {}
@@ -104,31 +109,33 @@ class Rewriter:
         scores = self._emit(operators.GATV2_SCORE, *tensors, *self._edges(a, b), slope)
         return self._with_kept_dims(scores)
 
-    def gatv2_end_gradient(self, term: Gated, other: Rows, end: Rows, target: Rows) -> Node:
-        assert term.att
-        sums = self._gated_sum(term, other, end)
-        return self._added(target, self._emit(aten.mul.Tensor, sums, term.att.origin))
+    def formula(self, walk: list[Formula], formula: Formula) -> Node:
+        """The first of a walk makes the results of all."""
+        if formula is walk[0]:
+            self._results.update(zip([x.node for x in walk], self._walk(walk)))
+        sums = self._reshaped(self._results[formula.node], shape(formula.node))
+        return self._added(formula.ends[0], sums) if formula.result.into is Place.TARGET else sums
 
-    def gatv2_att_gradient(self, term: Gated, a: Rows, b: Rows) -> Node:
-        parts = []
-        for other, end in ((b, a), (a, b)):
-            sums = self._gated_sum(term, other, end)
-            # A node without edges adds nothing, even if it holds NaN.
-            unreached = self._emit(aten.eq.Scalar, sums, 0)
-            terms = self._emit(aten.mul.Tensor, end.table, sums)
-            terms = self._emit(aten.where.self, unreached, sums, terms)
-            keepdim = argument(self._at, 2, "keepdim", False)
-            parts.append(self._emit(aten.sum.dim_IntList, terms, [0], keepdim))
-        return self._emit(aten.add.Tensor, *parts)
-
-    def _gated_sum(self, term: Gated, other: Rows, end: Rows) -> Node:
-        """For each node at one end, the sum of the gradient times the gate over its edges."""
-        key = term.grad, term.gate.slope, other, end
-        if key not in self._shared:
-            grad = self._emit(aten.squeeze.dim, term.grad.origin, -1)
-            arguments = *self._alike(other.table, end.table, grad), *self._edges(other, end)
-            self._shared[key] = self._emit(operators.GATED_SUM, *arguments, term.gate.slope)
-        return self._shared[key]
+    def _walk(self, walk: list[Formula]) -> list[Node]:
+        source, target = walk[0].ends[-1], walk[0].ends[0]
+        ends = {source.end: Place.SOURCE, target.end: Place.TARGET}
+        operands = list(dict.fromkeys(x for formula in walk for x in formula.operands))
+        results = []
+        for formula in walk:
+            moved = {operand(i): operand(operands.index(x)) for i, x in enumerate(formula.operands)}
+            (term,), into = substituted([formula.result.term], moved), formula.result.into
+            into = ends[formula.ends[0].end] if into is Place.TARGET else into
+            results.append(formula.result._replace(term=term, into=into))
+        plan = schedule(results, [ends.get(x.place, x.place) for x in operands], walk[0].precision)
+        tensors = [self._reshaped(self._cast(x.tensor, x.dtype), x.shape) for x in operands]
+        for program, read, count, by_source, _ in plan.launches:
+            given = [tensors[i] for i in read] + [None] * (MAX_OPERANDS - len(read))
+            edges = self._edges(target, source) if by_source else self._edges(source, target)
+            made = self._emit(operators.FORMULAS[count], *given, *edges, [*walk[0].row], program)
+            tensors += [
+                made if count == 1 else self._emit(operator.getitem, made, i) for i in range(count)
+            ]
+        return [tensors[i] for i in plan.results]
 
     def _added(self, target: Rows, sums: Node) -> Node:
         return sums if is_zeros(target.table) else self._emit(aten.add.Tensor, target.table, sums)
@@ -150,16 +157,23 @@ class Rewriter:
             self._shared[key] = self._emit(op, *args)
         return self._shared[key]
 
-    def _length(self, tensor: Node) -> Node | int:
-        size = shape(tensor)[0]
-        return size if isinstance(size, int) else self._once(size, aten.sym_size.int, tensor, 0)
+    def _size(self, tensor: Node, size: Any) -> Node | int:
+        """One of the sizes of ``tensor``, or a number, as an argument."""
+        if isinstance(size, int):
+            return size
+        return self._once(size, aten.sym_size.int, tensor, shape(tensor).index(size))
+
+    def _reshaped(self, x: Node, wanted: tuple[Any, ...]) -> Node:
+        if shape(x) == wanted:
+            return x
+        return self._emit(aten.reshape.default, x, [self._size(x, size) for size in wanted])
 
     def _cast(self, x: Node, dtype: torch.dtype) -> Node:
         return x if value(x).dtype == dtype else self._emit(CONVERT, x, dtype)
 
     def _edges(self, source: Rows, target: Rows) -> tuple[Any, ...]:
         """The arguments that describe a graph. Forward and backward share the checked ids."""
-        sizes = self._length(source.table), self._length(target.table)
+        sizes = [self._size(x.table, shape(x.table)[0]) for x in (source, target)]
         ends = source.end, target.end
         if ends not in self._shared:
             rules = [STRICT if end in self._strict else WRAP for end in ends]
