@@ -496,6 +496,6 @@ def test_distributed_data_parallel(device, tmp_path):
 def test_torchscript_may_index_by_a_subclass(device):
     given = Given(device)
     edges = EdgeIndex(given.edges, sparse_size=(N, N))
-    rows = torch.jit.CompilationUnit("def rows(x, edges):\n  return x[edges[0]]").rows
+    rows = torch.jit.CompilationUnit("def rows(x, edges):\n  return x[edges[0]]\n").rows
     assert_unchanged(lambda: rows(given.x, edges))
     assert calls("declined", "index")

@@ -6,11 +6,15 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
+from ..._core.native import native_op
 from ..._core.torch_private import hidden_from_dynamo
+from ..._core.tracing import dispatch
 from ..._ops.aggregate import sum_messages
 from ..._ops.edges import Edges, accumulator_of, group_edges, with_trailing_dims
 from ..._ops.segment import segment_sum
 from ..._ops.segment_softmax import segment_softmax
+
+_layer_edges, _spoil_hopeless = native_op("_layer_edges"), native_op("_spoil_hopeless_")
 
 _STRICT = 1  # An id out of range is refused, as PyTorch refuses it.
 
@@ -18,8 +22,11 @@ _STRICT = 1  # An id out of range is refused, as PyTorch refuses it.
 def grouped(
     sources: Tensor, targets: Tensor, num_sources: int, num_targets: int, both_ways: bool = False
 ) -> Edges:
-    edges = group_edges(sources, targets, num_sources, num_targets, _STRICT, _STRICT)
-    return edges._replace(by_source=edges.group_by_source()) if both_ways else edges
+    """Ordinary tensors of ids, of which one out of range is refused."""
+    sizes = num_sources, num_targets
+    return Edges._make(
+        (*dispatch(_layer_edges, sources, targets, *sizes, False, both_ways, True), *sizes)
+    )
 
 
 class _SumWithoutKeptGrouping(Function):
@@ -43,9 +50,8 @@ class _SumWithoutKeptGrouping(Function):
         if degrees is not None:
             shares = degrees.to(accumulator_of(grad.dtype)).reciprocal().index_select(0, targets)
             weight = shares if weight is None else weight * with_trailing_dims(shares, weight)
-        return sum_messages(grad, weight, *grouped(targets, sources, *ctx.sizes), False), *[
-            None
-        ] * 5
+        backwards = group_edges(targets, sources, *ctx.sizes, _STRICT, _STRICT)
+        return sum_messages(grad, weight, *backwards, False), None, None, None, None, None
 
 
 def weighted_sum(
@@ -64,17 +70,21 @@ def weighted_sum(
 
 def softmax_at_targets(scores: Tensor, edges: Edges) -> Tensor:
     """With NaN, as PyTorch Geometric has, where all of a target's scores are -inf."""
-    segments = edges.segments()
-    shares = segment_softmax(scores, segments)
-    totals = segment_sum(shares.detach(), segments)
-    shares.data.add_((0 / totals).index_select(0, edges.targets))
-    return shares
+    scores = scores.clone()
+    dispatch(_spoil_hopeless, scores.detach(), edges.by_target, edges.num_targets)
+    return segment_softmax(scores, edges.segments())
 
 
-def is_read(ids: Tensor, count: int) -> Tensor:
-    """For each of ``count`` rows, whether an edge reads it."""
-    return segment_sum(ids.new_ones((), dtype=torch.float32).expand(ids.shape), ids, count) > 0
+def is_unread(ids: Tensor, count: int) -> Tensor:
+    """For each of ``count`` rows, as a column, whether no edge reads it. No id is skipped."""
+    return ids.new_ones(count, 1, dtype=torch.bool).index_fill_(0, ids.long(), False)
 
 
-def only_rows(table: Tensor, kept: Tensor) -> Tensor:
-    return table.where(with_trailing_dims(kept, table), 0)
+def is_unread_or_skipped(ids: Tensor, count: int, segments_of: Any = None) -> Tensor:
+    """The same for the ids of a ``Graph``."""
+    ones = ids.new_ones((), dtype=torch.float32).expand(ids.shape)
+    return segment_sum(ones, segments_of(ids) if segments_of else ids, count).unsqueeze(1) == 0
+
+
+def without_rows(table: Tensor, dropped: Tensor) -> Tensor:
+    return table.masked_fill(dropped if table.dim() == 2 else with_trailing_dims(dropped, table), 0)

@@ -10,6 +10,7 @@ from .memory import Excess
 class _Instruction(NamedTuple):
     function: Any
     arguments: Any  # Those by position and those by name, with a slot for each value.
+    slots: list[int] | None  # Where they are, if all are values given by position.
     finished: list[int]  # The slots that nothing later reads.
 
 
@@ -38,6 +39,9 @@ class Plan:
             _Instruction(
                 value.function,
                 map_values(slot_of, (value.args, value.kwargs)),
+                [slot_of(x).index for x in value.args]
+                if not value.kwargs and all(type(x) is Value for x in value.args)
+                else None,
                 [
                     slots[x].index
                     for x in {value, *value.inputs} & slots.keys()
@@ -55,8 +59,13 @@ class Plan:
 
         objects += [None] * len(self._instructions)
         for at, step in enumerate(self._instructions, -len(self._instructions)):
-            function, (args, kwargs), finished = step
-            objects[at] = function(*map_values(fill, args, Slot), **map_values(fill, kwargs, Slot))
+            function, arguments, slots, finished = step
+            if slots is None:
+                args, kwargs = map_values(fill, arguments, Slot)
+                objects[at] = function(*args, **kwargs)
+                del args, kwargs
+            else:
+                objects[at] = function(*map(objects.__getitem__, slots))
             for index in finished:
                 objects[index] = None
         return objects[self._result]

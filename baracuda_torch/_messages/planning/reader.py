@@ -19,7 +19,7 @@ from ..tracing import calls
 from ..tracing.numbers import as_tensor
 from ..tracing.trace import Trace, Value
 from . import pointwise
-from .pieces import is_read, only_rows
+from .pieces import is_unread, is_unread_or_skipped, without_rows
 from .reductions import summed_dims
 from .saving import stored_behind_views
 
@@ -97,6 +97,8 @@ class Reader:
                 return self._pointwise(step, value, value)
             if value.name == "linear":
                 return self._linear(value)
+            if value.name == "expand" and self._trace.is_public and value.dtype in FLOATS:
+                return self._expanded(value)
             if value.name == "sum":
                 return self._short_sum(value)
             return self._rearranged(value)
@@ -148,8 +150,12 @@ class Reader:
         return tuple(map(rounded, operands)) if dtype in FLOATS else operands
 
     def _unexpanded(self, x: Any) -> Any:
-        expands = type(x) is Value and x.name == "expand" and x not in self._held
-        return x.inputs[0] if expands else x
+        """What ``x`` repeats. For the result of ``zeros_like`` that is a number."""
+        if type(x) is not Value or x in self._held:
+            return x
+        if x.name in ("zeros", "ones", "full") and self._trace.is_per_edge(x) and x.dtype in FLOATS:
+            return {"zeros": 0, "ones": 1}.get(x.name, x.argument(1, "fill_value"))
+        return x.inputs[0] if x.name == "expand" else x
 
     def _constant(self, x: Any) -> float:
         number: Any = self._fixed(x) if type(x) is Value else x
@@ -223,6 +229,15 @@ class Reader:
             return self._permuted(inner, dims) if dims[0] == 0 else None
         return None
 
+    def _expanded(self, value: Value) -> Expression | None:
+        """A formula's row is that of its operands, so a row of ones gives it the new shape."""
+        x = value.inputs[0]
+        if not (self._trace.is_per_edge(x) and len(x.shape) == len(value.shape)):
+            return None
+        options = {"dtype": value.dtype, "device": self._trace.device}
+        ones = self.stored(self._trace.call("ones", torch.ones, value.shape[1:], **options))
+        return Expression("mul", (self._operand(x, value), ones), value.shape, value.dtype, value)
+
     def _short_sum(self, value: Value) -> Expression | None:
         rows, dims = value.inputs[0], summed_dims(self._trace, value)
         if not (self._trace.is_public and dims and len(dims) == 1 and rows.dtype in FLOATS):
@@ -291,6 +306,9 @@ class Reader:
             return self._rows(piece, x.ids.origin) if x.step == GATHER else self.stored(piece)
         shape = (*x.shape[:dim], length, *x.shape[dim:][1:])
         if x.step == VIEW and x.operands[0].shape[dim:] != x.shape[dim:]:
+            if isinstance(index, int) and (whole_blocks := _cut_before_view(x, dim, sizes)):
+                part = self._cut(x.operands[0], *whole_blocks, index)
+                return Expression(VIEW, (part,), shape, x.dtype, None)
             return self._cut_from_end(self._pushed_view(x), dim, sizes, index)
         operands = tuple(self._once(self._cut_from_end, y, dim, sizes, index) for y in x.operands)
         return Expression(x.step, operands, shape, x.dtype, None)
@@ -372,12 +390,26 @@ class Reader:
 
     def _masked(self, table: Value, ids: Value) -> Value:
         """Zeros for rows that no edge reads. A NaN there would reach the weight's gradient."""
-        return self._call("masked", only_rows, table, self._once(self._is_read, ids))
+        return self._call("masked", without_rows, table, self._once(self._is_unread, ids))
 
-    def _is_read(self, ids: Value) -> Value:
+    def _is_unread(self, ids: Value) -> Value:
         count = self._trace.node_counts[ids]
-        fake = self._trace.empty([count.fake], torch.bool)
-        return self._trace.value("is read", is_read, (ids, count), {}, fake)
+        fake = self._trace.empty([count.fake, 1], torch.bool)
+        find = is_unread if self._trace.select is Tensor.index_select else is_unread_or_skipped
+        return self._trace.value("is unread", find, (ids, count), self._trace.grouping(), fake)
+
+
+def _cut_before_view(
+    view: Expression, dim: int, sizes: tuple[int, ...]
+) -> tuple[int, tuple[int, ...]] | None:
+    """The dim and sizes of the same split of the view's operand, such as one into whole heads."""
+    shape, step = view.operands[0].shape, prod(view.shape[dim:][1:])
+    for inner in range(1, len(shape)):
+        block = prod(shape[inner + 1 :])
+        starts_alike = shape[inner] * block == view.shape[dim] * step
+        if starts_alike and not any(size * step % block for size in sizes):
+            return inner, tuple(size * step // block for size in sizes)
+    return None
 
 
 def _ranges(cut: Value) -> list[tuple[int, range]]:

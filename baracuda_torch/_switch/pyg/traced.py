@@ -20,6 +20,7 @@ from .. import report, settings, thresholds
 from ..semantics import known_to_be_bad
 from . import collecting, conditions, recomputation, wrappers
 from .collecting import Collected
+from .known.arguments import has_kernels
 from .known_calls import KNOWN
 from .wrappers import DECLINED
 
@@ -121,6 +122,8 @@ def _run(
             return "it would hold more memory for the backward pass"
         if any(map(known_to_be_bad, roots[:2], roots.counts[1:])):
             return "an id out of range"
+        if edges.is_cuda and not has_kernels(edges.get_device()):
+            return "no kernels for this GPU"
         found.extend((roots, planned[1]))
         return planned[0]
 

@@ -53,7 +53,7 @@ class Inputs(NamedTuple):
         on_gpu = x.is_cuda
         reason = thresholds.too_small(kind, "cuda" if on_gpu else "cpu", num_edges * row, row)
         if reason or on_gpu:
-            return reason or (None if _has_kernels(x.get_device()) else "no kernels for this GPU")
+            return reason or (None if has_kernels(x.get_device()) else "no kernels for this GPU")
         if num_sources == num_targets:
             is_bad = known_to_be_bad(edge_index, num_sources)
         else:
@@ -109,7 +109,7 @@ def product_dtype(x: Tensor) -> torch.dtype:
 
 
 @cache
-def _has_kernels(gpu: int) -> bool:
+def has_kernels(gpu: int) -> bool:
     """False for a card that the library was not built for."""
     ids = torch.zeros(1, dtype=torch.int64, device=f"cuda:{gpu}")
     try:
