@@ -53,11 +53,11 @@ def propagate(
     code, arguments = bind_arguments(message, tensors, edges)
     names = tuple(arguments)
 
-    def for_training() -> Edges:
+    def both_ways() -> Edges:
         return graph._edges(any(name.endswith(SOURCE) for name in names))
 
     def unplanned() -> Tensor:
-        return on_real_rows(message, arguments, edges, reduce)
+        return on_real_rows(message, arguments, edges, both_ways, reduce)
 
     def call() -> Tensor:
         if is_dynamo_compiling():
@@ -73,7 +73,7 @@ def propagate(
             edges,
             reduce,
             must_fuse,
-            for_training=for_training,
+            both_ways=both_ways,
             unplanned=unplanned,
         )
 

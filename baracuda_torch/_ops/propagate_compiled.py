@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._higher_order_ops.wrap import dynamo_bypassing_wrapper
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule, Node, map_arg
 
 from .._core.native import ops
 from .._messages.cache import Plans
@@ -67,8 +67,23 @@ class _Recorded:
         ]
         self._plans: dict[Any, Plans] = {}
 
+    def _is_gather(self, node: Any) -> bool:
+        if node.target is not ops.index_select.default:
+            return False
+        table, dim, ids = node.args
+        return table in self._positions and dim == 0 and ids in self._edges[:2]
+
+    def _evaluated(self, inputs: tuple[Any, ...], node: Any) -> Any:
+        """An input, or a count that the graph takes from the shape of one."""
+        if node in self._positions:
+            return inputs[self._positions[node]]
+        first, *others = map_arg(node.args, partial(self._evaluated, inputs))
+        if node.op == "call_method":
+            return getattr(first, node.target)(*others)
+        return node.target(first, *others)
+
     def run(self, call: GraphModule, reduce: str | None, must_fuse: bool, *inputs: Any) -> Any:
-        edges = Edges(*(inputs[self._positions[x]] if type(x) is Node else x for x in self._edges))
+        edges = Edges(*map_arg(tuple(self._edges), partial(self._evaluated, inputs)))
         result = run_planned(
             lambda key: self._plans.setdefault(key, Plans()),
             self._message,
@@ -76,7 +91,7 @@ class _Recorded:
             edges,
             reduce,
             must_fuse,
-            for_training=lambda: edges,
+            both_ways=lambda: edges,
             unplanned=lambda: call(*inputs)[0],
         )
         return (result,)
@@ -103,10 +118,8 @@ class _Recorded:
             return x
 
         def step(node: Any) -> Any:
-            if node.target is ops.index_select.default:
-                table, _, ids = node.args
-                if table in self._positions and ids in ends:
-                    return tracer.gather(tracer.read_table(slot(table)), ends[ids])
+            if self._is_gather(node):
+                return tracer.gather(tracer.read_table(slot(node.args[0])), ends[node.args[2]])
             options = {name: stand_in(x) for name, x in node.kwargs.items()}
             return _call(tracer, node, stand_in(node.args), options)
 
@@ -116,11 +129,13 @@ class _Recorded:
 
 def _call(tracer: Tracer, node: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     target = node.target
+    if node.op == "call_method" and target.startswith("__"):  # As Dynamo spells `abs(x)`.
+        return getattr(type(args[0]), target)(*args)
     if node.op == "call_method":
         return getattr(args[0], target)(*args[1:], **kwargs)
     if node.op != "call_function":
         raise Abandon("a custom Function, or control flow on tensors")
-    if target is getattr or getattr(operator, getattr(target, "__name__", ""), None) is target:
+    if target is getattr or getattr(target, "__module__", None) == operator.add.__module__:
         return target(*args)
     if target in _ON_SIZES:
         return _ON_SIZES[target](*args)

@@ -19,10 +19,10 @@ from .._messages.tracing.trace import Value
 from .._messages.tracing.tracer import Tracer
 from .._messages.tracing.widening import widen
 from .edges import Edges
-from .propagate_rows import OP, SOURCE, TARGET, gather_rows, reduce_rows
+from .propagate_rows import OP, SOURCE, TARGET, gather_rows, reduce_rows, segments_at
 
-# The tracer's own three roots come first, then the edges, then a call's.
-_EDGES, FIRST_ROOT = Slot(3), 4
+# The tracer's own three roots come first, then these two, then a call's.
+_EDGES, _SEGMENTS, FIRST_ROOT = Slot(3), Slot(4), 5
 
 Rows = Callable[[Tracer], Any]  # Calls the message on stand-ins.
 
@@ -36,12 +36,19 @@ def run_planned(
     reduce: str | None,
     must_fuse: bool,
     *,
-    for_training: Callable[[], Edges],
+    both_ways: Callable[[], Edges],
     unplanned: Callable[[], Tensor],
 ) -> Tensor:
-    """Reduce what ``rows`` makes of ``roots``. ``plans`` keeps those of this message, by a key."""
+    """Reduce what ``rows`` makes of ``roots``.
+
+    Args:
+        plans: gives this message's plans for a key.
+        both_ways: gives ``edges``, grouped by source too if the message reads there.
+        unplanned: makes the call on real rows.
+    """
     counts = edges.sources.shape[0], edges.num_sources, edges.num_targets
-    roots = edges.sources, edges.targets, counts, edges, *roots
+    segments_of = partial(segments_at, both_ways, edges)
+    roots = edges.sources, edges.targets, counts, edges, segments_of, *roots
 
     def message() -> Message:
         return Message(partial(_trace, rows, reduce), {}, edges=_EDGES)
@@ -64,7 +71,7 @@ def run_planned(
     if must_fuse and plan.unfused:
         raise refusal(", ".join(dict.fromkeys(plan.unfused)))
     if entry.requires_grad:
-        objects[_EDGES.index] = for_training()
+        objects[_EDGES.index] = both_ways()
     return plan.run(objects)
 
 
@@ -88,7 +95,7 @@ def call_message(names: Sequence[str], tracer: Tracer) -> Any:
 
 def _trace(rows_of: Rows, reduce: str | None, tracer: Tracer) -> Value:
     trace = tracer.trace
-    trace.select = gather_rows
+    trace.select, trace.segments = gather_rows, _SEGMENTS
     trace.checked_ends.update((trace.sources, trace.targets))
     result = rows_of(tracer)
     rows = subject_of(result) if type(result) is TensorStandIn else None

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from .._core.checks import FLOATS, check_dtype
 from .._core.tracing import check_same_size
@@ -13,6 +14,7 @@ from .._messages.terms import operand
 from .edges import Edges
 from .formula import Formula
 from .segment import index_select
+from .segments import Segments
 
 OP = "propagate"
 REDUCES = ("sum", "mean", "max", "min", None)
@@ -31,8 +33,15 @@ _REDUCERS = {
 }
 
 
-def gather_rows(table: Tensor, dim: int, ids: Tensor) -> Tensor:
-    return index_select(table, dim, ids, deterministic=True)
+def segments_at(both_ways: Callable[[], Edges], edges: Edges, ids: Tensor) -> Segments:
+    """Those of one end. With them backward need not sort, and strict ids excuse a skipped edge."""
+    return (edges if ids is edges.targets else both_ways().reversed()).segments()
+
+
+def gather_rows(
+    table: Tensor, dim: int, ids: Tensor, segments_of: Callable[[Tensor], Segments]
+) -> Tensor:
+    return index_select(table, dim, segments_of(ids))
 
 
 def reduce_rows(rows: Any, edges: Edges, reduce: str | None) -> Tensor:
@@ -47,12 +56,18 @@ def reduce_rows(rows: Any, edges: Edges, reduce: str | None) -> Tensor:
 
 
 def on_real_rows(
-    message: Callable[..., Any], arguments: dict[str, Any], edges: Edges, reduce: str | None
+    message: Callable[..., Any],
+    arguments: dict[str, Any],
+    edges: Edges,
+    both_ways: Callable[[], Edges],
+    reduce: str | None,
 ) -> Tensor:
     """``arguments`` has a table, or None, for each parameter that gets rows."""
     rows = dict(arguments)
     for name, table in arguments.items():
         if table is not None and name.endswith((SOURCE, TARGET)):
             ids = edges.sources if name.endswith(SOURCE) else edges.targets
-            rows[name] = gather_rows(table, 0, ids)
+            # Dynamo's graph is traced in its turn, and must hold no call but the message's.
+            index = ids if is_dynamo_compiling() else segments_at(both_ways, edges, ids)
+            rows[name] = index_select(table, 0, index, deterministic=True)
     return reduce_rows(message(**rows), edges, reduce)

@@ -198,6 +198,34 @@ def check_a_graph_with_sharded_edges(mesh):
     assert whole(bt.aggregate(nodes, bt.Graph.from_edges(edge_index, (4, 1)))).item() == 32
 
 
+def check_a_message_on_sharded_edges(mesh):
+    e, x, ids = make_inputs("cpu")
+    ends, weight, scale = torch.stack([ids, ids.roll(2)]), torch.randn(3, 3, dtype=x.dtype), 0.5
+
+    def program(edge_index, x, e, weight):
+        def message(x_j, x_i, e):
+            return (torch.nn.functional.linear(x_j, weight) + e).relu() * x_i * scale
+
+        return bt.propagate(message, bt.Graph.from_edges(edge_index, 5), must_fuse=True, x=x, e=e)
+
+    def outcome(program, edge_index, *floats):
+        floats = [x.detach().requires_grad_() for x in floats]
+        out = whole(program(edge_index, *floats))
+        return out, [*map(whole, torch.autograd.grad(loss_of(out), floats))]
+
+    layout = [[Shard(1)], [Replicate()], [Shard(0)], [Replicate()]]
+    pieces, expected = (
+        spread((ends, x, e, weight), mesh, layout),
+        outcome(program, ends, x, e, weight),
+    )
+    with CommDebugMode() as communication:
+        assert program(*pieces).placements == (Partial(),)
+    assert communication.get_total_counts() == 0
+    assert_close(outcome(program, *pieces), expected)
+    compiled = torch.compile(program, backend="aot_eager", fullgraph=True)
+    assert_close(outcome(compiled, *pieces), expected)
+
+
 def check_strict_ids_excuse_rows_that_were_already_skipped(mesh):
     x, table, ids = make_inputs("cpu")
     layout = [[Shard(0)], [Replicate()], [Shard(0)]]

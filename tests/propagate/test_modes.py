@@ -148,6 +148,33 @@ def test_a_first_call_in_a_mode(mode, device):
         assert fused(message, edge_index, 11, x=x).requires_grad
 
 
+def test_strict_ids_excuse_edges_that_were_already_skipped(layer, device):
+    x, _, edge_index = inputs_on(device)
+    graph = bt.Graph.from_edges(edge_index, 11)
+
+    def message(x_j, x_i):
+        return layer.linear(x_j[:, :4]) * (x_j.cumsum(-1) * x_i.cumsum(-1))[:, 4:8]
+
+    expected = derivatives(dense(message, edge_index, 11, x=x), [x])
+    with bt.strict_ids():
+        assert_close(derivatives(bt.propagate(message, graph, x=x), [x]), expected)
+
+
+def test_a_first_call_can_be_captured(cuda):
+    x, w, edge_index = inputs_on(cuda)
+    x, graph, scale = x.detach(), bt.Graph.from_edges(edge_index, 11), 0.5
+
+    def message(x_j, w):
+        return (x_j * w[:, :1]).tanh() * scale
+
+    w, captured = w.detach(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(captured):
+        out = bt.propagate(message, graph, must_fuse=True, x=x, w=w)
+    x.normal_()
+    captured.replay()
+    assert_close(out, dense(message, edge_index, 11, x=x, w=w))
+
+
 def test_autocast(device):
     linear, (x, _, edge_index) = nn.Linear(12, 12, device=device), inputs_on(device)
 
@@ -264,6 +291,7 @@ def scaled_dot(x_j, x_i):
     ("message", "compiles"),
     [
         (scaled_dot, 1),
+        (lambda x_j: abs(x_j[:, None].expand(-1, 2, -1)), 1),
         (lambda x_j, x_i: torch.mul(*(x_j + x_i).chunk(2, -1)), 2),
         (lambda x_j, x_i: x_j * (x_j * x_i).mean(-1, keepdim=True), 2),
     ],
@@ -277,6 +305,41 @@ def test_a_symbolic_width_stays_open_or_is_guarded(message, compiles, device):
         expected = dense(message, edge_index, nodes, x=x)
         assert_close(compiled(message, edge_index, nodes, x=x), expected)
     assert counter.frame_count == compiles
+
+
+def test_a_compiled_module_with_a_prepared_graph_under_checkpointing(device):
+    class Message(nn.Linear):
+        def forward(self, x_j, w):
+            return abs(super().forward(x_j)) * w[:, :1]
+
+    def program(graph, x, w):
+        call = partial(bt.propagate, message, graph, must_fuse=True)
+        return checkpoint(lambda x, w: call(x=x, w=w), x, w, use_reentrant=False)
+
+    torch.compiler.reset()
+    message, counter = Message(12, 5).to(device).double(), CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(program, backend=counter, fullgraph=True)
+    for nodes, edges in (11, 67), (11, 80), (14, 90), (15, 95):  # Each count turns dynamic once.
+        x, w, edge_index = inputs_on(device, nodes, edges)
+        out = compiled(bt.Graph.from_edges(edge_index, nodes).for_training(), x, w)
+        results = out, dense(message, edge_index, nodes, x=x, w=w)
+        assert_close(*[(y, torch.autograd.grad(y.sum(), (x, w, message.weight))) for y in results])
+    assert counter.frame_count == 3
+
+
+def test_a_transform_inside_compiled_code(layer, device):
+    def gradient(layer, x, w, edge_index):
+        return torch.func.grad(lambda x: layer(x, w, edge_index).sin().sum())(x)
+
+    inputs = [x.detach() for x in inputs_on(device)]
+    compiled = torch.compile(gradient, backend="aot_eager", fullgraph=True)
+    assert_close(compiled(layer, *inputs), gradient(layer, *inputs))
+
+
+def test_meta_tensors():
+    x, _, edge_index = inputs_on("meta")
+    out = fused(lambda x_j: x_j.sin() * torch.tensor(0.5), edge_index, 11, x=x, reduce=None)
+    assert (out.shape, out.device) == ((67, 12), x.device)
 
 
 def test_compiled_steps_that_do_not_fuse(device):
@@ -317,6 +380,7 @@ def test_an_export_is_fused_and_loads(strict, layer, device):
     program, file = exported(layer, inputs_on(device), strict), io.BytesIO()
     torch.export.save(program, file)
     assert rows_by_edge(program.graph, 67) <= {1, 2}
+    assert program.graph_module.code.count("_adjacency.default") <= 2  # Once for each end.
     file.seek(0)
     loaded = torch.export.load(file).module()
     check_layer(loaded, loaded, inputs_on(device, 30, 19), order=2)

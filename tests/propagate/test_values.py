@@ -54,12 +54,21 @@ SPELLINGS = {
     "transposed": lambda x_j, v: (x_j.view(-1, 3, 4) * v[:, :, None]).transpose(1, 2) + v[:, None],
     "split": lambda x_j, x_i: torch.mul(*(x_j + x_i).tanh().split(6, -1)),
     "chunk": lambda x_j, x_i: torch.chunk(x_j, 3, dim=1)[2] * x_i.chunk(3, -1)[0],
+    "whole heads": lambda x_j, v: (x_j.view(-1, 3, 4) * v[..., None]).flatten(1)[:, 4:],
     "slices": lambda x_j, x_i: (x_j * x_i)[:, 2:8] * x_j[..., -6:] + x_i[:, :1],
     "slices with gaps": lambda x_j, x_i: x_j[:, ::2] * (x_i + x_j)[..., 1::2],
     "dot": lambda x_j, x_i: (x_j * x_i).sum(-1),
     "gate by a sum": lambda x_j, x_i: (x_j - x_i).square().sum(-1, keepdim=True).sigmoid() * x_j,
     "sum of a given tensor": lambda x_j, v: torch.sum(v * v, dim=-1)[:, None] * x_j,
     "sum of vectors": lambda x_j, x_i, v: (x_j[..., None] * v[:, None]).sin().sum(-1) * x_i,
+    "keywords": lambda x_j, w: torch.where(condition=w > 0, input=x_j, other=-x_j).sum(
+        axis=-1, keepdims=True, dtype=torch.float64
+    ),
+    "filled": lambda x_j: (
+        torch.where(x_j > 0, torch.full_like(x_j, SLOPE), x_j.new_ones(x_j.shape))
+        * torch.maximum(x_j, torch.zeros_like(x_j))
+    ),
+    "expanded": lambda x_j, d_i: x_j.unsqueeze(1).expand(-1, 2, -1) * d_i.view(-1, 1, 1),
     "only edges": lambda w, b: w * b,
     "identity": lambda x_i: x_i,
     "detach": lambda x_j, x_i: x_j * x_i.detach(),

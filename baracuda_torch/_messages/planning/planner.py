@@ -66,7 +66,8 @@ def plan(trace: Trace, result: Value, rules: Rules, numbers: Numbers) -> Plan:
         final = [cut.real(value) for value in (*effects, result)][-1]
         if (learnt := cut.learnt()) == known:
             for call in cut.calls:
-                if call.function is torch.reshape and type(call.args[-1]) is tuple:
+                takes_shape = call.function in (torch.reshape, torch.ones) and call.args
+                if takes_shape and type(call.args[-1]) is tuple:
                     call.args = *call.args[:-1], numbers.with_open_sizes(call.args[-1])
             excess = cut.excess()
             return Plan(with_merged_formulas(cut.calls), final, cut.pieces, cut.unfused, excess)

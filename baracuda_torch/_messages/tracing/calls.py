@@ -54,6 +54,7 @@ OPERATORS = {
     **{x: x for x in ("gt", "ge", "lt", "le", "eq", "ne")},
     **{"truediv": "div", "and": "bitwise_and", "or": "bitwise_or", "invert": "bitwise_not"},
 }
+NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
 _SYNONYMS = {
     **{"multiply": "mul", "subtract": "sub", "divide": "div", "true_divide": "div"},
     **{"negative": "neg", "absolute": "abs", "clip": "clamp", "concat": "cat", "expit": "sigmoid"},

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from ..._core.checks import FLOATS
 from ..._core.native import Call
 from . import calls
 from .guards import Slot
@@ -113,9 +114,13 @@ class Tensors:
             args = args[0], args[1].device, args[1].dtype
         if "out" in kwargs or kwargs.get("requires_grad"):
             raise Abandon(f"{name} with out or requires_grad")
-        if "input" in kwargs and not args:
+        if (first := "condition" if name == "where" else "input") in kwargs and not args:
             kwargs = dict(kwargs)
-            args = (kwargs.pop("input"),)
+            args = (kwargs.pop(first),)
+        if name in ("sum", "mean"):
+            kwargs = {calls.NUMPY_KEYWORDS.get(key, key): x for key, x in kwargs.items()}
+            if kwargs.get("dtype") in FLOATS:
+                args = args[0].to(kwargs.pop("dtype")), *args[1:]
         if name in ("max", "min") and type((*args, kwargs.get("other"))[1]) is TensorStandIn:
             name += "imum"
         values, options = self.values_of(tuple(args)), self.values_of(kwargs)

@@ -104,6 +104,8 @@ class Trace:
         self.values: list[Value] = []
         self.has_symbols = True  # Otherwise every size is the present one.
         self.select: Call = Tensor.index_select  # What gathers real rows.
+        # The slot of a function from the ids of an end to their `Segments`, if those are at hand.
+        self.segments: Slot | None = None
         self.offsets: Value | None = None  # Where each target's edges start, if they are sorted.
         self.totals: set[Value] = set()  # What a softmax divides by, which is never 0.
         self.checked_ends: set[Value] = set()  # Ids that the code itself refuses if out of range.
@@ -141,7 +143,11 @@ class Trace:
     def gather(self, table: Value, ids: Value) -> Value:
         self.checked_ends.add(ids)
         fake = self.result_of(Tensor.index_select, (table, 0, ids), {})
-        return self.value("index_select", self.select, (table, 0, ids), {}, fake)
+        return self.value("index_select", self.select, (table, 0, ids), self.grouping(), fake)
+
+    def grouping(self) -> dict[str, Value]:
+        """The keyword that spares a call on the ids of an end from grouping them again."""
+        return {"segments_of": self.input(self.segments)} if self.segments else {}
 
     def is_per_edge(self, x: Any) -> bool:
         """Whether ``x`` is a tensor with a row of fixed shape for each edge."""
