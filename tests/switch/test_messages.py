@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import enum
 import functools
 import gc
 import math
@@ -32,8 +33,12 @@ pytestmark = [
 N, E, H, F = 9, 40, 2, 10
 
 
+Kind = enum.Enum("Kind", "ROWS SUM PRODUCT")
+
+
 @dataclasses.dataclass
 class Settings:
+    kind: Kind = Kind.PRODUCT
     slope: float = 0.3
     dims: tuple = (-1,)
 
@@ -161,6 +166,9 @@ FUSING = {
     "activations": lambda s, j, i, *_: (
         functional.gelu(j, approximate="tanh") + functional.elu(i, 2)
     ),
+    "through data": lambda s, j, i, *_: j * i.data,
+    "by an Enum": lambda s, j, i, *_: j if s.settings.kind in (Kind.ROWS, Kind.SUM) else j * i,
+    "random edges": lambda s, j, *_: j * (torch.rand(len(j), 1, 1, device=j.device) > 0.5),
     "detached": lambda s, j, i, *_: j * i.detach(),
     "without grad": scaled_without_grad,
     "degree": lambda s, j, i, w, full, index: j / degree(index, N, j.dtype)[index].view(-1, 1, 1),

@@ -19,6 +19,8 @@ CASTS = {"to", "float", "double", "half", "bfloat16", "long", "int", "bool"}
 CUTS = {"getitem", "narrow", "select", "split", "chunk", "unbind"}
 PERMUTES = {"transpose", "permute", "movedim"}
 FACTORIES = {"tensor", "zeros", "ones", "full"}
+# These need no tensor either, but are made in their turn.
+OTHER_FACTORIES = {"rand", "randn", "randint", "arange", "eye"}
 # The result may share memory with the first argument.
 ALIASES = {
     *(RESHAPES | CASTS | CUTS | PERMUTES),

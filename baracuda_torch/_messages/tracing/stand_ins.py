@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator
+from enum import EnumMeta
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import calls
@@ -180,6 +181,12 @@ class CallableStandIn(StandIn):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return tracer_of(self).call(subject_of(self), args, kwargs)
 
+    def __getattribute__(self, name: str) -> Any:
+        tracer, slot = tracer_of(self), subject_of(self)
+        if kind_of(self) is not EnumMeta or name not in tracer.reading[slot].__members__:
+            refuse(self, f".{name}")
+        return tracer.read(tracer.reading.derive(operator.getitem, slot, name))
+
 
 class ObjectStandIn(StandIn):
     """For a module of Python's or PyTorch's kind, or any plain object. Its methods are traced."""
@@ -194,6 +201,17 @@ class ObjectStandIn(StandIn):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return tracer_of(self).objects.call(self, args, kwargs)
+
+    def __eq__(self, other: object) -> bool:
+        """For objects that equal only themselves, as the members of an ``Enum`` do."""
+        if type(other) is not ObjectStandIn or any(
+            kind_of(x).__eq__ is not object.__eq__ for x in (self, other)
+        ):
+            refuse(self, ".__eq__")
+        return tracer_of(self).reading.observe(operator.is_, subject_of(self), subject_of(other))
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
     def __bool__(self) -> bool:
         objects = tracer_of(self).objects

@@ -87,6 +87,8 @@ class Tensors:
             return lambda: size(prod(fake.shape))
         if name in ("T", "mT") and (fake.dim() == 2 or name == "mT"):
             return x.transpose(-2, -1)
+        if name == "data":
+            return self.call("detach", operator.attrgetter("data"), (x,), {})
         if name == "type":
             return lambda dtype=None: (
                 x.to(dtype) if type(dtype) is torch.dtype else refuse(x, ".type")
@@ -129,7 +131,8 @@ class Tensors:
         flag = calls.INPLACE_FLAG.get(name, len(values))
         in_place = bool(in_place or options.get("inplace") or any(values[flag : flag + 1]))
         value = self._trace.value(name, function, values, options, None)
-        if not (name in calls.FACTORIES or any(x.is_tensor for x in value.inputs)):
+        is_factory = name in calls.FACTORIES | calls.OTHER_FACTORIES
+        if not (is_factory or any(x.is_tensor for x in value.inputs)):
             raise Abandon(f"a call of {name}")
         versions = [x.fake._version for x in value.inputs if x.is_tensor]
         fake = self._trace.result_of(function, values, options)
@@ -232,6 +235,10 @@ class Tensors:
         if not all(isinstance(x, Tensor) for x in results):
             raise Abandon(f"a call of {value.name}")
         before = {n for x in value.inputs if x.is_tensor for n in x.shape if varies(n)}
+        if value.name in calls.OTHER_FACTORIES:
+            before = {x.fake for x in value.inputs if type(x.fake) is int}
+            if before and not all(before <= {*x.shape} for x in results):
+                raise Abandon(f"{value.name} of the number of nodes or edges")
         for x in results:
             after = {*filter(varies, x.shape)}
             if self._trace.has_symbols and not (
