@@ -15,6 +15,8 @@ from ._ops.fill import fill_, full
 from ._ops.graph import Graph
 from ._ops.graph_attention import gatv2_score, graph_attention
 from ._ops.index_add import index_add, index_add_
+from ._ops.neighbor_list import Neighbors
+from ._ops.neighbors import farthest_points, nearest_neighbors, radius_neighbors
 from ._ops.propagate import propagate
 from ._ops.quantile import nanquantile, quantile
 from ._ops.segment import (
@@ -68,6 +70,7 @@ __all__ = [
     "MsortBackwardPlan",
     "MsortDescriptor",
     "MsortPlan",
+    "Neighbors",
     "Plan",
     "PlanPreference",
     "PrecisionGuarantee",
@@ -88,6 +91,7 @@ __all__ = [
     "disable",
     "edge_dot",
     "enable",
+    "farthest_points",
     "fill_",
     "full",
     "gatv2_score",
@@ -102,8 +106,10 @@ __all__ = [
     "msort_backward",
     "nanmedian",
     "nanquantile",
+    "nearest_neighbors",
     "propagate",
     "quantile",
+    "radius_neighbors",
     "routing_report",
     "segment_cumsum",
     "segment_max",

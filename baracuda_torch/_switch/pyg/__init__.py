@@ -12,7 +12,7 @@ from typing import Any
 from torch_geometric.nn import MessagePassing
 
 from .. import semantics
-from . import known, pooling, recomputation, traced, wrappers
+from . import known, neighbors, pooling, recomputation, traced, wrappers
 
 NEEDS = (
     "torch_geometric.nn:MessagePassing._set_jittable_templates",
@@ -27,6 +27,7 @@ NEEDS = (
 
 def follow() -> None:
     _install()
+    neighbors.follow()
 
 
 @cache

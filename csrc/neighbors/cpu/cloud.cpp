@@ -1,0 +1,59 @@
+// Builds clouds on the CPU.
+#include "neighbors/cpu/fused.h"
+#include "neighbors/kernels.h"
+
+namespace baracuda::cpu {
+namespace {
+
+using namespace neighbors;
+
+constexpr int64_t kSiteElements = 32;  // about what one step costs for a site
+
+// Merges two sorted runs without a branch on the order, which no CPU could predict.
+template <class T>
+void merge(const Site<T>* from, int64_t begin, int64_t middle, int64_t end, Site<T>* to) {
+  int64_t left = begin, right = middle, out = begin;
+  if (middle < end && precedes(from[middle], from[middle - 1])) {
+    while (left < middle && right < end) {
+      const bool takes_right = precedes(from[right], from[left]);
+      to[out++] = from[takes_right ? right : left];
+      right += takes_right;
+      left += !takes_right;
+    }
+  }
+  std::copy(from + right, from + end, std::copy(from + left, from + middle, to + out));
+}
+
+template <class T>
+void build(const Inputs& inputs, const Cloud<T>& cloud, const Cloud<T>& searched, Status* status) {
+  const int64_t count = cloud.count;
+  Site<T>*from = cloud.sites, *to = cloud.spare_sites;
+  if (ceil_log2(count) % 2) std::swap(from, to);
+  fused_for(count, kSiteElements + cloud.dims,
+            [&](int64_t index) { from[index] = locate(inputs, cloud, index, status); });
+  for (int64_t run = 1; run < count; run *= 2, std::swap(from, to)) {
+    fused_for(ceil_div(count, 2 * run), run * kSiteElements, [=](int64_t pair) {
+      const int64_t begin = 2 * run * pair;
+      merge(from, begin, std::min(begin + run, count), std::min(begin + 2 * run, count), to);
+    });
+  }
+  fused_for(cloud.padded_nodes(0), kLanes * (kSiteElements + cloud.dims),
+            [&](int64_t leaf) { pack_leaf(inputs, cloud, searched, leaf); });
+  for (int level = 1; level < cloud.levels; ++level) {
+    for (int64_t node = 0; node < cloud.padded_nodes(level); ++node)
+      enclose_group(cloud, level, node);
+  }
+}
+
+}  // namespace
+
+template <class T>
+void build_clouds(const Clouds<T>& clouds, Status* status) {
+  build(clouds.inputs, clouds.points, clouds.points, status);
+  if (!clouds.are_one) build(clouds.inputs, clouds.queries, clouds.points, status);
+}
+
+template void build_clouds(const Clouds<float>&, Status*);
+template void build_clouds(const Clouds<double>&, Status*);
+
+}  // namespace baracuda::cpu

@@ -1,0 +1,82 @@
+// The edges of an ordinary query of a radius search, on both devices. One short loop finds them,
+// and they wait in a stash until their offset is known.
+//
+// A query is left to radius.h if it has over three dims, keys of over 32 bits, too many edges for
+// the stash or for its cap, or a pair that only float64 can decide.
+#pragma once
+
+#include "neighbors/ball.h"
+#include "neighbors/edge_row.h"
+
+namespace baracuda::neighbors {
+
+// A leaf may add all its sites before the limit is tested.
+constexpr int kStashBufferSize = NeighborTuning::kMaxStashedEdges + kLanes;
+
+template <class T>
+struct StashCollector {
+  static constexpr bool kNarrows = false;
+
+  const Ball<T>& ball;
+  uint32_t* keys;
+  int limit, count = 0;
+  PerLane<T> farthest = {};
+
+  BARACUDA_LANES bool reaches(T gap, uint32_t) const { return ball.reaches(gap); }
+
+  BARACUDA_LANES bool visit(uint32_t leaf) {
+    const Hits<T> hits = ball.template likely_hits_in<false>(leaf);
+    each_lane_of(hits.lanes, [&](int lane, int rank) {
+      keys[count + rank] = ball.template key_of<uint32_t>(hits.indices[lane]);
+      farthest[lane] = larger(farthest[lane], hits.distances[lane]);
+    });
+    count += lane_count(hits.lanes);
+    return count <= limit;
+  }
+
+  BARACUDA_LANES bool has_all_and_no_more() const {
+    return count == 0 || (count <= limit &&
+                          !lanes_where([&](int lane) { return ball.is_unsure(farthest[lane]); }));
+  }
+};
+
+// `buffer` holds kStashBufferSize keys, and `sort(count)` sorts its first so many.
+template <class T, class Sort>
+BARACUDA_LANES void stash_edges(const RadiusSearch<T>& search, uint32_t place, uint32_t* buffer,
+                                const Sort& sort) {
+  Ball<T> ball(search.clouds, place);
+  const uint32_t index = ball.index();
+  constexpr int kMost = NeighborTuning::kMaxStashedEdges;
+  const int cap = search.max_neighbors < kMost ? search.max_neighbors : kMost;
+  StashCollector<T> collector{ball, buffer, search.keeps_lowest_indices ? kMost : cap};
+  const bool is_narrow = !search.clouds.points.is_wide && ball.key_bits() <= 32;
+  if (is_narrow) ball.search(collector);
+
+  int64_t count = kUncounted;
+  uint32_t start = kNone;
+  if (is_narrow && collector.has_all_and_no_more()) {
+    count = collector.count < cap ? collector.count : cap;
+    const uint64_t claimed = count > 0 ? claim(search.tile_total_of(index), count) : 0;
+    if (count > 0) sort(collector.count);
+    if (static_cast<int64_t>(claimed) + count <= search.tile_room) {
+      start = claimed;
+      uint32_t* const stash = search.tile_stash_of(index) + start;
+      share_out(0, count, [&](int64_t rank) { stash[rank] = buffer[rank]; });
+    }
+  }
+  once([&] {
+    search.offsets[index] = count;
+    search.stash_starts[index] = start;
+    if (start == kNone) search.unstashed[add_atomically(&search.status->unstashed, 1)] = place;
+  });
+}
+
+template <class T>
+BARACUDA_LANES void write_stashed(const RadiusSearch<T>& search, const EdgeList& out,
+                                  uint32_t index) {
+  const uint32_t start = search.stash_starts[index];
+  const EdgeRow<T> row(search, out, index);
+  if (start != kNone && row.room > 0) row.write(search.tile_stash_of(index) + start);
+}
+
+}  // namespace baracuda::neighbors

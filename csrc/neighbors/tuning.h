@@ -1,0 +1,33 @@
+// The thresholds behind every choice in the neighbour searches.
+#pragma once
+
+#include "common/basics.h"
+
+namespace baracuda {
+
+struct NeighborTuning {
+  // A GPU block sorts this many sites. Merges then join as many runs at once as keep a launch under
+  // this many threads: a wider merge does more work, in fewer launches.
+  static constexpr int kRunSites = 1024;
+  static constexpr int64_t kMaxMergeThreads = 1 << 20;
+
+  // With more dims, boxes around the first three prune too little, so a GPU compares all pairs.
+  static constexpr int kMaxTreeDims = 6;
+  // A warp inserts this many candidates into its list one by one. More are sorted and merged.
+  static constexpr int kMaxInsertions = 8;
+
+  // The stash takes a query's edges up to the first number, and has room for the second on average.
+  static constexpr int kMaxStashedEdges = 256;
+  static constexpr int kMeanStashedEdges = 64;
+  // Other queries' edges are sorted in shared memory up to this many, and otherwise in the output.
+  static constexpr int kSharedEdges = 1024;
+  // A query adds its count to the running total after each so many edges.
+  static constexpr int kEdgesBetweenReports = 2048;
+  // A tile of queries shares a part of the stash, and one block turns its counts into offsets.
+  static constexpr int kTileQueries = 1024;
+
+  // A thread of the farthest-point kernel holds this many bytes of each coordinate in registers.
+  static constexpr int kHeldBytes = 32;
+};
+
+}  // namespace baracuda

@@ -1,0 +1,61 @@
+"""nearest_neighbors."""
+
+import math
+
+import pytest
+import torch
+from support.neighbors import check_nearest, grid_points, uneven_batch
+
+import baracuda_torch as bt
+
+
+def test_a_copy_of_the_query_is_its_neighbour_and_ties_go_to_the_lower_index(device):
+    points = torch.tensor([[4.0], [4], [4], [9]], device=device)
+    assert bt.nearest_neighbors(points, 1).edge_index[0].tolist() == [1, 0, 0, 0]
+    assert bt.nearest_neighbors(points, 1, loop=True).edge_index[0].tolist() == [0, 0, 0, 3]
+
+
+@pytest.mark.parametrize("k", [0, 1, 31, 32, 33, 64, 120, 700])
+@pytest.mark.parametrize("dims", [3, 8])
+def test_any_k(device, k, dims):
+    check_nearest(device, grid_points(600, dims, 9), k)
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64], ids=str
+)
+@pytest.mark.parametrize("dims", [0, 1, 2, 3, 4, 6, 7, 65])
+def test_dtypes_dims_and_strides(device, dtype, dims):
+    points = (grid_points(dims, 403, 200, dtype) - 100).T
+    points[::17, :1], points[5::31, -1:] = math.nan, -math.inf
+    batch = uneven_batch(403, 7)
+    check_nearest(device, points, 9, batch=batch, num_examples=7)
+    check_nearest(device, points, 35, batch=batch, queries=points[3:90] + 1, query_batch=batch[:87])
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 32, 33, 127, 129, 1024, 1025, 2100])
+@pytest.mark.parametrize("dims", [3, 8])
+def test_counts_either_side_of_each_threshold(device, count, dims):
+    check_nearest(device, grid_points(count, dims), 4)
+
+
+@pytest.mark.parametrize("dims", [2, 3, 5, 40])
+def test_cosine(device, dims):
+    points = torch.randn(200, dims, dtype=torch.float64) * 10 ** torch.randn(200, 1)
+    points[::50] = 0
+    check_nearest(device, points, 120, metric="cosine")
+    check_nearest(device, points, 7, queries=torch.randn(9, dims).double(), metric="cosine")
+
+
+def test_cosine_ignores_lengths_that_would_overflow(device):
+    points = torch.tensor([[1e30, 0], [0, 1e-30], [1e-30, 1e-31], [1e29, 1e30]], device=device)
+    assert bt.nearest_neighbors(points, 1, metric="cosine").edge_index[0].tolist() == [2, 3, 0, 1]
+
+
+def test_distances_hold_far_from_the_origin(device):
+    check_nearest(device, grid_points(500, 16) + 1e6, 5)
+
+
+def test_halves_do_not_overflow(device):
+    points = torch.tensor([[0.0], [700], [300]], dtype=torch.float16, device=device)
+    assert bt.nearest_neighbors(points, 1).edge_index[0].tolist() == [2, 2, 0]
