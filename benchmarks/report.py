@@ -85,6 +85,14 @@ def graph_sweep_sections(runs: Sequence[Run], _: argparse.Namespace) -> Iterator
     yield Section("graph-sweep", "benchmarks.sweep_graph", runs, text, figures)
 
 
+def neighbor_sweep_sections(runs: Sequence[Run], _: argparse.Namespace) -> Iterator[Section]:
+    rows = [
+        {"Search": r.group, "Input": r.problem, "Speed-up": cell(r), "Over": r.peer or ""}
+        for r, _setting in sorted(runs, key=lambda run: run.result.group)
+    ]
+    yield Section("neighbors-sweep", "benchmarks.sweep_neighbors", runs, markdown_table(rows))
+
+
 def _operator(group: str) -> str:
     return (charts.OPERATOR_NAMES | UNCHARTED_NAMES)[group]
 
@@ -160,6 +168,7 @@ SECTIONS_OF_COMMAND = {
     "benchmarks.sweep": sweep_sections,
     "benchmarks.sweep_select": select_sweep_sections,
     "benchmarks.sweep_graph": graph_sweep_sections,
+    "benchmarks.sweep_neighbors": neighbor_sweep_sections,
     "benchmarks.training": training_sections,
 }
 

@@ -89,9 +89,10 @@ def test_a_family_passes_its_checks_and_rewrites_only_its_own_tables(
         (["benchmarks.sweep", r"x (33|1024) |growth: (200000|4000000) x"], "sweep", "| msort |"),
         (["benchmarks.sweep_graph", " (1|47) float32"], "graph-sweep", "| aggregate |"),
         (["benchmarks.sweep_select", "^[a-z]+ (33|1024, equal):"], "select-sweep", "| 33 |"),
+        (["benchmarks.sweep_neighbors", "shape|size: .* 256 "], "neighbors-sweep", "| radius |"),
         (["benchmarks.training"], "training", "| wasserstein:"),
     ],
-    ids=["table", "sweep", "graph-sweep", "select-sweep", "training"],
+    ids=["table", "sweep", "graph-sweep", "select-sweep", "neighbors-sweep", "training"],
 )
 def test_each_command_reaches_the_docs(run, table, expected, benchmark_run, publish, tmp_path):
     assert_all_timed(*benchmark_run(*run))

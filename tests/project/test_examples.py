@@ -75,3 +75,13 @@ def test_replayed_batches_train_as_the_unpadded_ones_do(device):
 def test_plans_match_pytorch(device):
     what = "graph replay" if device == "cuda" else "step"
     assert run_example("plans.py", device).splitlines()[-1] == f"every {what} matched PyTorch"
+
+
+def test_the_fluid_keeps_its_energy_and_has_a_shell_of_neighbours(device, tmp_path):
+    picture = tmp_path / "picture.png"
+    arguments = "--cells", "4", "--steps", "200", "--output", picture
+    output = run_example("lennard_jones.py", device, *arguments)
+    assert float(re.search(r"largest drift ([\d.]+)", output)[1]) < 0.005
+    height, radius = map(float, re.search(r"g\(r\): ([\d.]+) at ([\d.]+)", output).groups())
+    assert 2.5 < height < 3.5 and 1.05 < radius < 1.15
+    assert picture.stat().st_size > 0
