@@ -108,17 +108,24 @@ class Ball {
     const LaneMask unsure =
         hits.lanes & lanes_where([&](int lane) { return is_unsure(hits.distances[lane]); });
     if (unsure) {
-      hits.lanes ^= lanes_among(unsure, [&](int lane) {
-        return !(std::sqrt(exact(hits.indices[lane])) < clouds_.inputs.radius);
-      });
+      hits.lanes ^=
+          lanes_among(unsure, [&](int lane) { return !holds(hits.indices[lane], image_); });
     }
     return hits;
+  }
+
+  // Whether a point, at an image or by its key, is inside by the float64 distance.
+  BARACUDA_LANES bool holds(uint32_t point, const Shift& image) const {
+    return std::sqrt(exact(point, image)) < clouds_.inputs.radius;
+  }
+  BARACUDA_LANES bool holds(uint32_t key) const {
+    return holds(key >> image_bits_, images_.image_of(key));
   }
 
   // The squared distance by which a hit is ranked, given that to the moved query; and a lower bound
   // for it.
   BARACUDA_LANES T true_distance(T distance, uint32_t index) const {
-    return slack_ > 0 ? static_cast<T>(exact(index)) : distance;
+    return slack_ > 0 ? static_cast<T>(exact(index, image_)) : distance;
   }
   BARACUDA_LANES T least_true_distance(T distance) const {
     if (slack_ == 0) return distance;
@@ -139,8 +146,8 @@ class Ball {
     return std::numeric_limits<T>::epsilon() * static_cast<T>(clouds_.points.dims + 8);
   }
 
-  BARACUDA_LANES double exact(uint32_t point) const {
-    return exact_distance(clouds_, point, index(), query_.site.example, image_);
+  BARACUDA_LANES double exact(uint32_t point, const Shift& image) const {
+    return exact_distance(clouds_, point, index(), query_.site.example(), image);
   }
 
   // Moving the query back is moving all the points forward.

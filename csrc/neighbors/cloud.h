@@ -8,9 +8,9 @@
 #include <algorithm>
 
 #include "common/workspace.h"
-#include "neighbors/lanes.h"
+#include "neighbors/curve.h"
 #include "neighbors/lattice.h"
-#include "neighbors/sites.h"
+#include "neighbors/tuning.h"
 
 namespace baracuda::neighbors {
 
@@ -42,6 +42,12 @@ struct Status {
   int64_t edges;
 };
 
+// Dims of zeros change no distance.
+inline int64_t padded_dims(int64_t dims) {
+  if (dims > NeighborTuning::kMaxTreeDims) return round_up(dims, NeighborTuning::kDimsAhead);
+  return std::max<int64_t>(dims, kAxes);
+}
+
 enum Role { kSearched = 1, kAsking = 2 };
 
 template <class T>
@@ -50,7 +56,7 @@ struct Cloud {
       : points(roles & kSearched ? inputs.points : inputs.queries),
         roles(roles),
         count(points.count),
-        dims(std::max<int64_t>(points.dims + inputs.cosine, kAxes)),
+        dims(padded_dims(points.dims + inputs.cosine)),
         is_wide(dims > kAxes),
         sites(workspace.take<Site<T>>(count)),
         spare_sites(workspace.take<Site<T>>(count)),
@@ -110,17 +116,18 @@ template <class T>
 BARACUDA_LANES Site<T> locate(const Inputs& inputs, const Cloud<T>& cloud, uint32_t index,
                               Status* status) {
   const Points& points = cloud.points;
-  const Site<T> skipped{{}, index, kNone};
-  Site<T> site{{}, index, points.example_of(index)};
-  if (site.example == kNone || !points.template is_finite_at<T>(index)) return skipped;
+  const Site<T> skipped = Site<T>::of(index, kNone);
+  Site<T> site = Site<T>::of(index, points.example_of(index));
+  if (site.example() == kNone || !points.template is_finite_at<T>(index)) return skipped;
   const Coordinates<T> coordinates(points, index, inputs.cosine, cloud.roles == kAsking);
   for (int axis = 0; axis < kAxes; ++axis) site.at[axis] = coordinates[axis];
   if (inputs.cells.present()) {
-    Lattice lattice(inputs.cells, site.example, inputs.radius);
+    Lattice lattice(inputs.cells, site.example(), inputs.radius);
     Vector3 wrapped{{site.at[0], site.at[1], site.at[2]}};
     cloud.wraps[index] = lattice.wrap(wrapped);
     if (lattice.fault != Fault::kNone) {
-      raise_atomically(&status->fault, static_cast<uint64_t>(lattice.fault) << 32 | ~site.example);
+      raise_atomically(&status->fault,
+                       static_cast<uint64_t>(lattice.fault) << 32 | ~site.example());
       return skipped;
     }
     if (cloud.roles & kAsking) cloud.images[index] = lattice.images_of<T>(wrapped);
@@ -160,8 +167,8 @@ BARACUDA_LANES void pack_leaf(const Inputs& inputs, const Cloud<T>& cloud, const
   PerLane<uint32_t> indices;
   each_lane([&](int lane) {
     const uint32_t place = leaf * kLanes + lane;
-    const Site<T> site = place < cloud.count ? cloud.sites[place] : Site<T>{{}, kNone, kNone};
-    const bool skipped = site.example == kNone;
+    const Site<T> site = place < cloud.count ? cloud.sites[place] : Site<T>::of(kNone, kNone);
+    const bool skipped = site.example() == kNone;
     sites[lane] = site;
     indices[lane] = skipped ? kNone : site.index;
     if (leaf >= cloud.nodes(0)) return;
@@ -176,10 +183,10 @@ BARACUDA_LANES void pack_leaf(const Inputs& inputs, const Cloud<T>& cloud, const
     if (place >= cloud.count || !(cloud.roles & kAsking)) return;
     const auto first_of = [&](uint32_t example) {
       return count_before(searched.sites, searched.count,
-                          [&](const Site<T>& other) { return other.example < example; });
+                          [&](const Site<T>& other) { return other.example() < example; });
     };
     cloud.ranges[place] =
-        skipped ? Range{} : Range{first_of(site.example), first_of(site.example + 1)};
+        skipped ? Range{} : Range{first_of(site.example()), first_of(site.example() + 1)};
   });
   const auto at = [&](int lane, int axis) { return sites[lane].at[axis]; };
   if (cloud.roles & kSearched) enclose(cloud, 0, leaf, at, at, indices);

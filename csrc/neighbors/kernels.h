@@ -21,10 +21,9 @@ template <class T>
 struct RadiusSearch {
   using Tuning = NeighborTuning;
 
-  RadiusSearch(Workspace& workspace, const Inputs& inputs)
+  RadiusSearch(Workspace& workspace, const Inputs& inputs, int64_t mean_room)
       : tiles(ceil_div(inputs.queries.count + 1, Tuning::kTileQueries)),
-        tile_room(std::min<int64_t>(inputs.queries.count, Tuning::kTileQueries) *
-                      Tuning::kMeanStashedEdges +
+        tile_room(std::min<int64_t>(inputs.queries.count, Tuning::kTileQueries) * mean_room +
                   Tuning::kMaxStashedEdges),
         status(workspace.take<Status>(1)),
         tile_totals(workspace.take<uint64_t>(tiles)),

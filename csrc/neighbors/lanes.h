@@ -25,6 +25,8 @@ BARACUDA_LANES bool has_lane(LaneMask mask, int lane) { return mask >> lane & 1;
 using gpu::kWholeWarp;
 
 BARACUDA_LANES int own_lane() { return threadIdx.x % kLanes; }
+// Lets each lane read what the others wrote.
+BARACUDA_LANES void sync_lanes() { __syncwarp(); }
 BARACUDA_LANES int lane_count(LaneMask mask) { return __popc(mask); }
 BARACUDA_LANES int first_lane(LaneMask mask) { return __ffs(mask) - 1; }
 BARACUDA_LANES int bit_width(uint32_t bits) { return 32 - __clz(bits); }
@@ -106,6 +108,7 @@ BARACUDA_LANES void raise_atomically(uint64_t* most, uint64_t value) {
 
 #else
 
+BARACUDA_LANES void sync_lanes() {}
 BARACUDA_LANES int lane_count(LaneMask mask) { return __builtin_popcount(mask); }
 BARACUDA_LANES int first_lane(LaneMask mask) { return __builtin_ctz(mask); }
 BARACUDA_LANES int bit_width(uint32_t bits) { return bits ? 32 - __builtin_clz(bits) : 0; }

@@ -7,7 +7,7 @@
 
 namespace baracuda::neighbors {
 
-// A query's row of the output, filled a round at a time.
+// A query's row of the output, filled a round at a time. Starts as `{}`.
 template <class T>
 class NearestRow {
  public:
@@ -32,7 +32,7 @@ class NearestRow {
   }
 
  private:
-  uint32_t found_ = 0;
+  uint32_t found_;
 };
 
 template <class T>
@@ -63,7 +63,7 @@ struct NearestVisitor {
 template <class T>
 BARACUDA_LANES void find_nearest(const Clouds<T>& clouds, const NearestArgs& args, uint32_t place) {
   const Query<T> query(clouds, place);
-  NearestRow<T> row;
+  NearestRow<T> row{};
   NearestVisitor<T> visitor{clouds.points, query, row.ranking};
   do {
     row.start_round(args);

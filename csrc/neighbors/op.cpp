@@ -102,7 +102,12 @@ RadiusResult search_radius(const Call& call, const Inputs& inputs, bool has_shif
     BARACUDA_ON_DEVICE(call, write_edges, search, out)
     return {edges.tensor, shifts.tensor, count.tensor};
   };
-  return with_job<RadiusSearch>(call, inputs.points, run, inputs);
+  int64_t mean_room = NeighborTuning::kMeanStashedEdges;
+  if (limits.capacity)
+    mean_room = std::min<int64_t>(2 * *limits.capacity / (inputs.queries.count + 1) + 1,
+                                  NeighborTuning::kMaxStashedEdges);
+  mean_room = std::min(mean_room, limits.max_neighbors.value_or(mean_room));
+  return with_job<RadiusSearch>(call, inputs.points, run, inputs, mean_room);
 }
 
 RadiusResult radius_neighbors(Tensor points, double r, OptionalTensor queries, OptionalTensor batch,

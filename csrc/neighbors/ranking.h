@@ -28,6 +28,7 @@ struct Rank {
   }
 };
 
+// Starts as `{}`.
 template <class T, class Tag>
 class Ranking {
  public:
@@ -67,7 +68,7 @@ class Ranking {
  private:
   PerLane<Entry> entries_;  // ascending
   Entry bound_;
-  Entry floor_ = {};  // anything less went to an earlier round
+  Entry floor_;  // anything less went to an earlier round
   int size_;
 };
 
@@ -89,7 +90,8 @@ BARACUDA_LANES void Ranking<T, Tag>::offer(LaneMask mask, const EntryOf& entry_o
   if (lane_count(mask) <= NeighborTuning::kMaxInsertions) {
     for (; mask; mask &= mask - 1) {
       const Entry entry = from(fresh, first_lane(mask)), before = from(own, lane - 1);
-      if (entry < own) own = lane > 0 && entry < before ? before : entry;
+      const Entry incoming = (lane > 0) & (entry < before) ? before : entry;
+      own = entry < own ? incoming : own;
     }
   } else {
     const auto exchange = [&](Entry& entry, int distance, bool keeps_less) {

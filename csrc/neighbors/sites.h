@@ -1,4 +1,4 @@
-// A site is a point as it is sorted: by example, and then along a curve that fills space.
+// A site is a point as it is sorted and searched.
 #pragma once
 
 #include "neighbors/inputs.h"
@@ -9,57 +9,14 @@ template <class T>
 struct Site {
   T at[kAxes];
   uint32_t index;
-  uint32_t example;  // kNone if the point is skipped or not finite
+  uint64_t key;  // the example, above the place along a curve
+
+  BARACUDA_INLINE static Site of(uint32_t index, uint32_t example) {
+    return {{}, index, uint64_t{example} << 32};
+  }
+  // kNone if the point is skipped or not finite.
+  BARACUDA_INLINE uint32_t example() const { return key >> 32; }
 };
-
-// Grows with the place value of the first binary digit in which two numbers differ.
-template <class T>
-BARACUDA_INLINE BitsOf<T> parting_digit(T first, T second) {
-  using Bits = BitsOf<T>;
-  const Bits exponent = bit_cast<Bits>(T{kInfinity<T>});
-  const Bits a = bit_cast<Bits>(first), b = bit_cast<Bits>(second), differing = a ^ b;
-  const Bits scale_a = a & exponent, scale_b = b & exponent;
-  // Under one exponent, this subtraction leaves the differing digits, and normalises them.
-  const Bits within = bit_cast<Bits>(bit_cast<T>(scale_a | differing) - bit_cast<T>(scale_a));
-  const Bits across = scale_a > scale_b ? scale_a : scale_b;
-  const bool signs_differ = differing >> (8 * sizeof(T) - 1);
-  return signs_differ ? exponent : scale_a != scale_b ? across : within & exponent;
-}
-
-// The order of Morton's curve, found from the floats themselves (Connor and Kumar, 2010): the axis
-// on which two sites part first decides. So its grid has every cell size at once, and needs no
-// bounding box that an outlier could stretch. No two sites tie.
-template <class T>
-BARACUDA_INLINE bool precedes(const Site<T>& a, const Site<T>& b) {
-  T ours = a.at[0], theirs = b.at[0];
-  BitsOf<T> highest = parting_digit(ours, theirs);
-  for (int axis = 1; axis < kAxes; ++axis) {
-    const BitsOf<T> digit = parting_digit(a.at[axis], b.at[axis]);
-    const bool decides = digit > highest;
-    ours = decides ? a.at[axis] : ours;
-    theirs = decides ? b.at[axis] : theirs;
-    highest = decides ? digit : highest;
-  }
-  const bool in_space = (ours < theirs) | ((ours == theirs) & (a.index < b.index));
-  return (a.example < b.example) | ((a.example == b.example) & in_space);
-}
-
-// How many of `count` sorted sites satisfy `is_before`, which holds for a prefix of them.
-template <class T, class Test>
-BARACUDA_INLINE uint32_t count_before(const Site<T>* sites, uint32_t count, const Test& is_before) {
-  if (count == 0 || !is_before(sites[0])) return 0;
-  if (is_before(sites[count - 1])) return count;
-  uint32_t low = 1, high = count - 1;
-  while (low < high) {
-    const uint32_t middle = low + (high - low) / 2;
-    if (is_before(sites[middle])) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  return low;
-}
 
 // A finite point's coordinates as they are searched.
 //

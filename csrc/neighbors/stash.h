@@ -1,8 +1,8 @@
 // The edges of an ordinary query of a radius search, on both devices. One short loop finds them,
 // and they wait in a stash until their offset is known.
 //
-// A query is left to radius.h if it has over three dims, keys of over 32 bits, too many edges for
-// the stash or for its cap, or a pair that only float64 can decide.
+// A query is left to radius.h if it has over three dims, keys of over 32 bits, or too many edges
+// for the stash or for its cap.
 #pragma once
 
 #include "neighbors/ball.h"
@@ -34,9 +34,21 @@ struct StashCollector {
     return count <= limit;
   }
 
-  BARACUDA_LANES bool has_all_and_no_more() const {
-    return count == 0 || (count <= limit &&
-                          !lanes_where([&](int lane) { return ball.is_unsure(farthest[lane]); }));
+  // Drops the keys that are just outside. Few queries have any that could be.
+  BARACUDA_LANES void settle() {
+    if (!lanes_where([&](int lane) { return ball.is_unsure(farthest[lane]); })) return;
+    int kept = 0;
+    for (int first = 0; first < count; first += kLanes) {
+      PerLane<uint32_t> batch;
+      sync_lanes();
+      const LaneMask inside = lanes_where([&](int lane) {
+        return first + lane < count && ball.holds(batch[lane] = keys[first + lane]);
+      });
+      sync_lanes();
+      each_lane_of(inside, [&](int lane, int rank) { keys[kept + rank] = batch[lane]; });
+      kept += lane_count(inside);
+    }
+    count = kept;
   }
 };
 
@@ -54,7 +66,8 @@ BARACUDA_LANES void stash_edges(const RadiusSearch<T>& search, uint32_t place, u
 
   int64_t count = kUncounted;
   uint32_t start = kNone;
-  if (is_narrow && collector.has_all_and_no_more()) {
+  if (is_narrow && collector.count <= collector.limit) {
+    collector.settle();
     count = collector.count < cap ? collector.count : cap;
     const uint64_t claimed = count > 0 ? claim(search.tile_total_of(index), count) : 0;
     if (count > 0) sort(collector.count);

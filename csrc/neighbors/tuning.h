@@ -7,16 +7,19 @@ namespace baracuda {
 
 struct NeighborTuning {
   // A GPU block sorts this many sites. Merges then join as many runs at once as keep a launch under
-  // this many threads: a wider merge does more work, in fewer launches.
+  // this many searches: a wider merge does more work, in fewer launches.
   static constexpr int kRunSites = 1024;
-  static constexpr int64_t kMaxMergeThreads = 1 << 20;
+  static constexpr int64_t kMaxMergeSearches = 1 << 21;
 
   // With more dims, boxes around the first three prune too little, so a GPU compares all pairs.
   static constexpr int kMaxTreeDims = 6;
+  // It then loads coordinates this many dims before it needs them.
+  static constexpr int kDimsAhead = 4;
   // A warp inserts this many candidates into its list one by one. More are sorted and merged.
   static constexpr int kMaxInsertions = 8;
 
-  // The stash takes a query's edges up to the first number, and has room for the second on average.
+  // The stash takes a query's edges up to the first number, and has room for the second on average,
+  // unless a capacity says how many to expect.
   static constexpr int kMaxStashedEdges = 256;
   static constexpr int kMeanStashedEdges = 64;
   // Other queries' edges are sorted in shared memory up to this many, and otherwise in the output.

@@ -27,10 +27,13 @@ void merge(const Site<T>* from, int64_t begin, int64_t middle, int64_t end, Site
 template <class T>
 void build(const Inputs& inputs, const Cloud<T>& cloud, const Cloud<T>& searched, Status* status) {
   const int64_t count = cloud.count;
+  if (count == 0) return;
   Site<T>*from = cloud.sites, *to = cloud.spare_sites;
   if (ceil_log2(count) % 2) std::swap(from, to);
   fused_for(count, kSiteElements + cloud.dims,
             [&](int64_t index) { from[index] = locate(inputs, cloud, index, status); });
+  const Grid<T> grid = Grid<T>::around(from, count);
+  fused_for(count, kSiteElements, [&](int64_t index) { grid.place(from[index]); });
   for (int64_t run = 1; run < count; run *= 2, std::swap(from, to)) {
     fused_for(ceil_div(count, 2 * run), run * kSiteElements, [=](int64_t pair) {
       const int64_t begin = 2 * run * pair;

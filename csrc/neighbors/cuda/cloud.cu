@@ -1,5 +1,5 @@
-// Builds clouds on the GPU. The order of sites is a comparison and has no key, so it takes a merge
-// sort. For small clouds that is also two launches, where a radix sort would be six or more.
+// Builds clouds on the GPU. Sites whose keys tie must be compared, so they take a merge sort. For
+// small clouds that is also two launches, where a radix sort would be six or more.
 #include "neighbors/cuda/bitonic.cuh"
 #include "neighbors/kernels.h"
 
@@ -19,40 +19,65 @@ __global__ void locate_points(const __grid_constant__ Inputs inputs,
   if (index < cloud.count) out[index] = locate(inputs, cloud, index, status);
 }
 
-// A block sorts a run in shared memory.
+// A block completes the keys of a run, and sorts it. What moves is a word for each site: the top of
+// its key, above its slot in shared memory.
 template <class T>
-__global__ __launch_bounds__(kRunThreads) void sort_runs(Site<T>* sites, uint32_t total) {
+__global__ __launch_bounds__(kRunThreads) void sort_runs(const Site<T>* from, Site<T>* to,
+                                                         uint32_t total) {
   await_earlier_kernels();
   __shared__ Site<T> run[kRunSites];
-  sites += int64_t{blockIdx.x} * kRunSites;
-  const int count = min(total - blockIdx.x * kRunSites, uint32_t{kRunSites});
-  for (int i = threadIdx.x; i < count; i += kRunThreads) run[i] = sites[i];
-  bitonic_sort(
-      run, count, threadIdx.x, kRunThreads,
-      [](const Site<T>& a, const Site<T>& b) { return precedes(a, b); }, [] { __syncthreads(); });
-  for (int i = threadIdx.x; i < count; i += kRunThreads) sites[i] = run[i];
+  __shared__ union {
+    Grid<T> grid;
+    uint64_t words[kRunSites];
+  } shared;
+  const uint32_t begin = blockIdx.x * kRunSites;
+  const int count = min(total - begin, uint32_t{kRunSites});
+  for (int i = threadIdx.x; i < count; i += kRunThreads) run[i] = from[begin + i];
+  if (threadIdx.x < kLanes) {
+    const Grid<T> around = Grid<T>::around(from, total);
+    once([&] { shared.grid = around; });
+  }
+  __syncthreads();
+  const Grid<T> grid = shared.grid;
+  __syncthreads();
+  for (int i = threadIdx.x; i < count; i += kRunThreads) {
+    grid.place(run[i]);
+    shared.words[i] = run[i].key / kRunSites * kRunSites + i;
+  }
+  const auto less = [&](uint64_t a, uint64_t b) {
+    return (a ^ b) >= kRunSites ? a < b : precedes(run[a % kRunSites], run[b % kRunSites]);
+  };
+  bitonic_sort(shared.words, count, threadIdx.x, kRunThreads, less, [] { __syncthreads(); });
+  for (int i = threadIdx.x; i < count; i += kRunThreads)
+    to[begin + i] = run[shared.words[i] % kRunSites];
 }
 
-// Merges each 2^way_bits runs of 2^run_bits sites. A site's 2^lane_bits lanes share out the runs,
-// and search each for how many of its sites come first.
+// Merges each 2^way_bits runs of 2^run_bits sites. A block owns 32 sites in a row. Its warps share
+// out the runs, and search each for how many of its sites come first.
+constexpr int kMaxMergeWarps = 8;
+
 template <class T>
 __global__ void merge_runs(const Site<T>* __restrict__ from, Site<T>* __restrict__ to,
-                           uint32_t count, int run_bits, int way_bits, int lane_bits) {
+                           uint32_t count, int run_bits, int way_bits) {
   await_earlier_kernels();
-  const int64_t place = min(global_thread() >> lane_bits, int64_t{count} - 1);
-  const int lanes = 1 << lane_bits, lane = threadIdx.x & (lanes - 1);
-  const int64_t run = int64_t{1} << run_bits, first = place & -(run << way_bits);
-  const int64_t end = min(first + (run << way_bits), int64_t{count});
-  const Site<T> site = from[place];
+  __shared__ uint32_t ranks[kMaxMergeWarps][kLanes];
+  const int warp = threadIdx.x / kLanes, warps = blockDim.x / kLanes;
+  const int64_t place = blockIdx.x * kLanes + own_lane(), run = int64_t{1} << run_bits;
+  const int64_t first = place & -(run << way_bits),
+                end = min(first + (run << way_bits), int64_t{count});
+  const Site<T> site = from[min(place, end - 1)];
   uint32_t rank = 0;
-  for (int64_t begin = first + lane * run; begin < end; begin += lanes * run) {
+  for (int64_t begin = first + warp * run; begin < end; begin += warps * run) {
     rank += in_range(place - begin, run)
                 ? place - begin
                 : count_before(from + begin, min(run, end - begin),
-                               [&](const Site<T> other) { return precedes(other, site); });
+                               [&](const Site<T>& other) { return precedes(other, site); });
   }
-  for (int d = 1; d < lanes; d *= 2) rank += __shfl_xor_sync(kWholeWarp, rank, d);
-  if (lane == 0 && global_thread() >> lane_bits < count) to[first + rank] = site;
+  ranks[warp][own_lane()] = rank;
+  __syncthreads();
+  if (warp > 0 || place >= count) return;
+  for (int other = 1; other < warps; ++other) rank += ranks[other][own_lane()];
+  to[first + rank] = site;
 }
 
 // In these two, a warp owns a node. Their number is a multiple of a block's warps.
@@ -78,18 +103,17 @@ void build(const Stream& stream, const Inputs& inputs, const Cloud<T>& cloud,
   const int all_bits = ceil_log2(count);
   int run_bits = ceil_log2(kRunSites);
   const int most_way_bits =
-      std::clamp(ceil_log2(NeighborTuning::kMaxMergeThreads) - all_bits, 1, kLaneBits);
+      std::clamp(ceil_log2(NeighborTuning::kMaxMergeSearches) - all_bits, 2, kLaneBits);
   int merges = ceil_div(std::max(all_bits - run_bits, 0), most_way_bits);
   Site<T>*from = cloud.sites, *to = cloud.spare_sites;
   if (merges % 2) std::swap(from, to);
 
-  launch_threads(stream, locate_points<T>, count, inputs, cloud, from, status);
-  launch(stream, sort_runs<T>, ceil_div(count, kRunSites), kRunThreads, 0, from, count);
+  launch_threads(stream, locate_points<T>, count, inputs, cloud, to, status);
+  launch(stream, sort_runs<T>, ceil_div(count, kRunSites), kRunThreads, 0, to, from, count);
   for (; merges > 0; --merges, std::swap(from, to)) {
     const int way_bits = ceil_div(all_bits - run_bits, merges);
-    const int lane_bits = way_bits == 1 ? 0 : way_bits;  // a site's own run needs no search
-    launch_threads(stream, merge_runs<T>, count << lane_bits, from, to, count, run_bits, way_bits,
-                   lane_bits);
+    launch(stream, merge_runs<T>, cloud.nodes(0), std::min(1 << way_bits, kMaxMergeWarps) * kLanes,
+           0, from, to, count, run_bits, way_bits);
     run_bits += way_bits;
   }
   launch_threads(stream, pack_leaves<T>, cloud.padded_nodes(0) * kLanes, inputs, cloud, searched);

@@ -1,0 +1,147 @@
+// The k nearest among points of many dims, by comparing all pairs of an example.
+//
+// A warp owns a few queries. A "tile" is the pairs that it sums at once, in registers: those
+// queries against a few sites for each lane, so that each coordinate that it loads is used several
+// times.
+#pragma once
+
+#include "common/vector.cuh"
+#include "neighbors/nearest.h"
+
+namespace baracuda::gpu {
+
+using namespace neighbors;
+
+constexpr int kTileQueries = 8, kLaneSites = 4, kTileSites = kLanes * kLaneSites;
+
+template <class T>
+constexpr int kPairWarps = 16 / sizeof(T);  // of a block
+
+template <class T>
+__device__ __forceinline__ void sum_tile(const T* queries, const T* sites, int64_t dims,
+                                         T (&sums)[kTileQueries][kLaneSites]) {
+  constexpr int kAhead = NeighborTuning::kDimsAhead;
+  Vector<T, kLaneSites> ahead[kAhead];
+#pragma unroll
+  for (int d = 0; d < kAhead; ++d) ahead[d] = vector_at<kLaneSites>(sites + d * kLanes);
+#pragma unroll 1
+  for (; dims > 0; dims -= kAhead, queries += kAhead * kLanes) {
+    if (dims > kAhead) sites += kAhead * kLanes;
+#pragma unroll
+    for (int d = 0; d < kAhead; ++d) {
+      const auto own = vector_at<kTileQueries>(queries + d * kLanes);
+#pragma unroll
+      for (int q = 0; q < kTileQueries; ++q) {
+#pragma unroll
+        for (int s = 0; s < kLaneSites; ++s)
+          sums[q][s] = add_square(ahead[d][s] - own[q], sums[q][s]);
+      }
+      ahead[d] = vector_at<kLaneSites>(sites + d * kLanes);
+    }
+  }
+}
+
+// What a warp keeps of a query, in shared memory. Sites come in no useful order, so many beat the
+// list. They wait until there are about 32, and one merge then takes them all.
+template <class T>
+struct Shortlist {
+  NearestRow<T> rows[kLanes];  // each lane's part
+  Rank<T, uint32_t> waiting[kLanes];
+  uint32_t excluded;
+
+  // Returns the distance that a site must now reach.
+  __device__ __noinline__ T merge(int count) {
+    __syncwarp();
+    auto ranking = rows[own_lane()].ranking;
+    const auto entry = waiting[own_lane()];
+    ranking.offer(__ballot_sync(kWholeWarp, own_lane() < count && entry.tag != excluded),
+                  [&](int) { return entry; });
+    rows[own_lane()].ranking = ranking;
+    __syncwarp();
+    return ranking.worst().is_none() ? kInfinity<T> : bit_cast<T>(ranking.worst().distance);
+  }
+};
+
+// Offers all the sites of `range` to the queries from `first` that `asking` has a bit for.
+template <class T>
+__device__ __forceinline__ void compare_all(const Clouds<T>& clouds, uint32_t first,
+                                            LaneMask asking, Range range, Shortlist<T>* lists) {
+  const Cloud<T>& points = clouds.points;
+  T bounds[kTileQueries];
+  int waiting[kTileQueries] = {};
+#pragma unroll
+  for (int q = 0; q < kTileQueries; ++q) bounds[q] = has_lane(asking, q) ? kInfinity<T> : -1;
+  const uint32_t begin = range.begin / kLaneSites * kLaneSites;
+  const uint32_t tiles = ceil_div(range.end - begin, kTileSites);
+  // Starting among the queries themselves makes the lists hard to get onto from the start.
+  uint32_t tile =
+      clouds.inputs.queries_are_points && range.holds(first) ? (first - begin) / kTileSites : 0;
+  for (uint32_t turn = 0; turn < tiles; ++turn, tile = tile + 1 == tiles ? 0 : tile + 1) {
+    const uint32_t place = begin + tile * kTileSites + own_lane() * kLaneSites;
+    const uint32_t readable = place < range.end ? place : begin;
+    const auto indices =
+        vector_at<kLaneSites>(points.leaves[readable / kLanes].indices + readable % kLanes);
+    T sums[kTileQueries][kLaneSites];
+#pragma unroll
+    for (int s = 0; s < kLaneSites; ++s) {
+#pragma unroll
+      for (int q = 0; q < kTileQueries; ++q)
+        sums[q][s] = range.holds(place + s) ? 0 : NAN;  // reaches no bound
+    }
+    sum_tile(clouds.queries.coordinates_at(first), points.coordinates_at(readable), points.dims,
+             sums);
+#pragma unroll
+    for (int q = 0; q < kTileQueries; ++q) {
+#pragma unroll
+      for (int s = 0; s < kLaneSites; ++s) {
+        const bool reaches = sums[q][s] <= bounds[q];
+        const LaneMask lanes = __ballot_sync(kWholeWarp, reaches);
+        if (waiting[q] + lane_count(lanes) > kLanes) {
+          bounds[q] = lists[q].merge(waiting[q]);
+          waiting[q] = 0;
+        }
+        const int slot = waiting[q] + lane_count(lanes & ((1u << own_lane()) - 1));
+        if (reaches) lists[q].waiting[slot] = Rank<T, uint32_t>::of(sums[q][s], indices[s]);
+        waiting[q] += lane_count(lanes);
+      }
+    }
+  }
+#pragma unroll
+  for (int q = 0; q < kTileQueries; ++q) lists[q].merge(waiting[q]);
+}
+
+// A warp takes together those of its queries that are of one example.
+template <class T>
+__global__ __launch_bounds__(kPairWarps<T>* kLanes,
+                             4) void nearest_by_pairs(const __grid_constant__ Clouds<T> clouds,
+                                                      const __grid_constant__ NearestArgs args) {
+  await_earlier_kernels();
+  __shared__ Shortlist<T> block_lists[kPairWarps<T>][kTileQueries];
+  const Cloud<T>& queries = clouds.queries;
+  const uint32_t warp = own_warp(), first = warp * kTileQueries;
+  Shortlist<T>* const lists = block_lists[warp % kPairWarps<T>];
+  const bool has_query = own_lane() < kTileQueries && first + own_lane() < queries.count;
+  const Site<T> site = has_query ? queries.sites[first + own_lane()] : Site<T>::of(kNone, kNone);
+  const PerLane<uint32_t> examples{site.example()}, indices{site.index};
+  for (int q = 0; q < kTileQueries; ++q) lists[q].rows[own_lane()] = {};
+  if (own_lane() < kTileQueries)
+    lists[own_lane()].excluded = clouds.inputs.skips_own_index ? site.index : kNone;
+  for (LaneMask left = __ballot_sync(kWholeWarp, has_query); left;) {
+    const int leader = first_lane(left);
+    const Range range = queries.ranges[first + leader];
+    LaneMask asking = left & __ballot_sync(kWholeWarp, examples.own == examples.of(leader));
+    left &= ~asking;
+    while (asking) {
+      for (LaneMask rest = asking; rest; rest &= rest - 1)
+        lists[first_lane(rest)].rows[own_lane()].start_round(args);
+      if (range.begin < range.end) compare_all(clouds, first, asking, range, lists);
+      for (LaneMask rest = asking; rest; rest &= rest - 1) {
+        const int q = first_lane(rest);
+        const bool goes_on = lists[q].rows[own_lane()].finish_round(args, indices.of(q));
+        if (!__any_sync(kWholeWarp, goes_on)) asking &= ~(1u << q);
+      }
+    }
+  }
+}
+
+}  // namespace baracuda::gpu
