@@ -105,7 +105,7 @@ def test_orderings_compile_and_export(device):
             results = x.sort(0).values, x.topk(2).values, x.median(0).values
             return (x.quantile(0.3, 0), *results) if has_quantile else results
 
-    x, _ = inputs(device)
+    x, _ = inputs(device, nodes=41)  # A GPU's shorter sorts are PyTorch's.
     check(Ordered(), torch.compile(Ordered(), backend=PassOnly(), fullgraph=True), x)
     assert calls("routed", "sort") and calls("routed", "topk")
     with bt.enable():

@@ -32,6 +32,8 @@ def run(source, *arguments):
 
 
 def test_each_state_of_the_switch_compiles_once(device):
+    bt.enable()  # What is compiled before a process first does this compiles once more.
+    bt.disable()
     x, edges = inputs(device)
     x, backend = x.detach(), PassOnly()
     compiled = torch.compile(summed, backend=backend)
