@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from threading import Lock
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -28,17 +29,14 @@ class Term:
     depth: int
 
     def __new__(cls, step: str, arguments: tuple[Term, ...] = (), value: Any = None) -> Any:
-        # By its text a NaN equals itself, and the two zeros differ.
-        key = step, arguments, repr(value)
-        term = _existing.get(key)
-        if term is None:
-            term = super().__new__(cls)
-            depth = max((argument.depth + 1 for argument in arguments), default=0)
-            fields = {"step": step, "arguments": arguments, "value": value, "depth": depth}
-            for name, field in fields.items():
-                object.__setattr__(term, name, field)
-            _existing[key] = term
-        return term
+        term = super().__new__(cls)
+        depth = max((argument.depth + 1 for argument in arguments), default=0)
+        fields = {"step": step, "arguments": arguments, "value": value, "depth": depth}
+        for name, field in fields.items():
+            object.__setattr__(term, name, field)
+        with _existing_lock:
+            # By its text a NaN equals itself, and the two zeros differ.
+            return _existing.setdefault((step, arguments, repr(value)), term)
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"a Term cannot change, got a new {name}")
@@ -70,6 +68,7 @@ class Term:
 
 
 _existing: WeakValueDictionary[Any, Term] = WeakValueDictionary()
+_existing_lock = Lock()
 
 
 def operand(position: int) -> Term:
