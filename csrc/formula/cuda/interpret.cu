@@ -8,8 +8,6 @@
 namespace baracuda::gpu {
 namespace {
 
-static_assert(2 * kEdges == kBatch);
-
 // A minimum is held as the maximum of the negated values.
 template <class A>
 struct Reducer {
@@ -31,7 +29,7 @@ struct Reducer {
 // How many columns a lane writes. The first lane of a run has the run's sum.
 __device__ __forceinline__ int written_columns(const Output& output, const RowLayout& row,
                                                uint32_t lane, int count) {
-  return output.sums_runs ? (lane & (row.run_lanes.value - 1)) == 0 : count;
+  return output.sums_runs ? count > 0 && (lane & (row.run_lanes.value - 1)) == 0 : count;
 }
 
 // The rows of a pass's results at the target, side by side, for merge_long_targets().
@@ -76,16 +74,17 @@ struct TargetRows : PartialRows<Vector<A, kVectorWidth<A>>> {
 };
 
 // The steps of one argument are cases of the main switch, which spares them a second.
-#define BARACUDA_UNARY_CASE(name, arity, value)                                     \
-  case static_cast<int>(Step::name):                                                \
-    if (arity != 1) return;                                                         \
-    assign<A>(a, [&](int e, int i) { return compute<Step::name, A>(a[e][i], 0); }); \
+#define BARACUDA_UNARY_CASE(name, arity, value)                                  \
+  case static_cast<int>(Step::name):                                             \
+    if (arity != 1) return;                                                      \
+    assign(a, [&](int e, int i) { return compute<Step::name, A>(a[e][i], 0); }); \
     break;
 
-template <class A>
+template <class A, int kEdges>
 class Interpreter {
   static constexpr int kWidth = kVectorWidth<A>;
   using States = Vector<A, kWidth>;
+  using Values = A[kEdges][kWidth];
 
  public:
   struct Fetched {
@@ -94,12 +93,10 @@ class Interpreter {
 
   __device__ Interpreter(const Adjacency& graph, const Pass<A>& pass,
                          const PartialRows<States>& partials, const Walk& walk)
-      : graph_(graph),
-        pass_(pass),
-        partials_(partials),
-        lane_(row_lane(walk) & (pass.halved ? kEdges - 1 : ~0u)),
-        memory_(pass.units,
-                min(pass.row.lane_in_run(lane_), lane_ & ((1 << walk.team_shift) - 1))) {
+      : graph_(graph), pass_(pass), partials_(partials), memory_(pass.units) {
+    const uint32_t lane = row_lane(walk) & (is_halved() ? kEdges - 1 : ~0u);
+    const int in_team = lane & ((1 << walk.team_shift) - 1);
+    memory_.facts() = {lane, min(static_cast<int>(pass.row.lane_in_run(lane)), in_team)};
     locate(0);
   }
 
@@ -119,10 +116,15 @@ class Interpreter {
     fetched.source = min(fetched.source, graph_.source_count - 1);
     fetched.edge = min(fetched.edge, graph_.edge_count - 1);
     const int count = item.count - done;
-    const int turns = !pass_.halved && __any_sync(kWholeWarp, count > kEdges) ? 2 : 1;
+    if (kEdges == kBatch && pass_.variant & 4) prefetch_edges(item, done + kBatch);
+    const int turns =
+        kEdges < kBatch && !is_halved() && __any_sync(kWholeWarp, count > kEdges) ? 2 : 1;
 #pragma unroll 1
     for (int turn = 0; turn < turns; ++turn) {
-      const int first = pass_.halved ? threadIdx.x & kEdges : turn * kEdges;
+      const int first = is_halved() ? threadIdx.x & kEdges : turn * kEdges;
+      if (turn == 1 && pass_.variant & 4) prefetch_edges(item, done + kBatch);
+      if (kEdges < kBatch && turn == 0 && (pass_.variant & 8 || (pass_.variant & 4 && done == 0)))
+        prefetch_rows(fetched.edge, threadIdx.x & kEdges);
       const bool loops = pass_.row.loops > 1;
       uint32_t loop = 0;
 #pragma unroll 1
@@ -134,13 +136,14 @@ class Interpreter {
   }
 
   __device__ __forceinline__ void finish(const Item& item) const {
-    uint32_t vector = lane_;
+    const uint32_t lane = memory_.facts().lane;
+    uint32_t vector = lane;
     for_target_outputs([&](const Output& output, int o) {
       const States states = joined(output);
-      if (!is_spare() && !(pass_.halved && threadIdx.x & kEdges)) {
+      if (lane < pass_.row.lanes && !(is_halved() && threadIdx.x & kEdges)) {
         if (item.kind == Item::kWhole) {
           TargetRows<A>::write(output, pass_.row, output_address(o), item.target, item.count,
-                               written_columns(output, pass_.row, lane_, count_), states);
+                               written_columns(output, pass_.row, lane, count_), states);
         } else if (item.kind != Item::kAbsent) {
           partials_.partial(item.target, item.begin, item.kind == Item::kFirst, vector) = states;
         }
@@ -159,8 +162,7 @@ class Interpreter {
     bool is_fresh;  // the inputs that a target's edges share are still to be copied
   };
 
-  // Past the row's end: it has no columns, and its values are junk.
-  __device__ bool is_spare() const { return lane_ >= pass_.row.lanes; }
+  __device__ bool is_halved() const { return kEdges < kBatch && pass_.halved; }
 
   __device__ char*& output_address(int o) const { return memory_.address(pass_.input_count + o); }
 
@@ -174,9 +176,11 @@ class Interpreter {
 
   __device__ __forceinline__ void locate(uint32_t loop) {
     const RowLayout& row = pass_.row;
-    const uint32_t lane = is_spare() ? 0 : lane_;
+    // A lane past the row's end has no columns, and its values are junk.
+    const bool is_spare = memory_.facts().lane >= row.lanes;
+    const uint32_t lane = is_spare ? 0 : memory_.facts().lane;
     const RowLayout::Columns columns = row.columns<kWidth>(lane, loop);
-    count_ = is_spare() ? 0 : columns.count;
+    count_ = is_spare ? 0 : columns.count;
 #pragma unroll 1
     for (int i = 0; i < pass_.input_count; ++i) {
       memory_.address(i) = row.address(pass_.inputs[i].table, lane, loop, columns.first);
@@ -188,6 +192,20 @@ class Interpreter {
     }
   }
 
+  __device__ __forceinline__ void prefetch_rows(uint32_t edge, bool wanted) const {
+#pragma unroll 1
+    for (int i = pass_.source_count; i < pass_.gathered_count; ++i) {
+      const char* row = memory_.address(i) + edge * pass_.inputs[i].table.row_stride;
+      if (wanted) prefetch(row);
+    }
+  }
+
+  __device__ __forceinline__ void prefetch_edges(const Item& item, int done) const {
+    if (pass_.source_count == pass_.gathered_count) return;
+    const int e = done + threadIdx.x % kBatch;
+    prefetch_rows(graph_.edge_at(e < item.count ? item.begin + e : 0), e < item.count);
+  }
+
   __device__ __forceinline__ void run(const Turn& turn) const {
     uint32_t rows[kEdges];
     const auto take_rows = [&](uint32_t fetched) {
@@ -195,14 +213,14 @@ class Interpreter {
     };
     take_rows(turn.fetched.source);
     const A* numbers = pass_.numbers;
-    Values<A> a;
+    Values a;
     const auto load = [&](int e, int i, A b) { a[e][i] = b; };
     const auto add = [&](int e, int i, A b) { a[e][i] += b; };
     const auto sub = [&](int e, int i, A b) { a[e][i] -= b; };
     const auto mul = [&](int e, int i, A b) { a[e][i] *= b; };
 #pragma unroll 1
-    for (const Instruction* next = pass_.instructions + pass_.first_instruction;;) {
-      const Instruction now = *next++;
+    for (int next = pass_.first_instruction;; ++next) {
+      const Instruction now = pass_.instructions[next];
       const auto input = [&]() -> const Table& { return pass_.inputs[now.which()].table; };
       const auto input_address = [&] { return memory_.address(now.which()); };
       switch (now.code()) {
@@ -221,27 +239,23 @@ class Interpreter {
           take_rows(turn.fetched.edge);
           break;
         case kCopyVectors:
-          copy_vectors<uint4, false>(now, rows);
-          break;
-        case kCopyVectorsOnce:
-          copy_vectors<uint4, true>(now, rows);
+          copy_vectors<uint4>(now, rows);
           break;
         case kCopyPacked:
-          copy_vectors<uint2, false>(now, rows);
-          break;
-        case kCopyPackedOnce:
-          copy_vectors<uint2, true>(now, rows);
+          copy_vectors<uint2>(now, rows);
           break;
         case kCopyScalars:
           __syncwarp();
           memory_.template copy_elements<1>(
-              input(), input_address(), rows, memory_.is_leader() ? count_ : 0, 0,
-              &memory_.template at<A>(now.at()), 32, pass_.variant & 1);
+              input(), input_address(), rows, memory_.facts().lanes_after_leader == 0 ? count_ : 0,
+              0, &memory_.template at<A>(now.at()), 32, pass_.variant & 1);
           break;
         case kCopyElements:
           memory_.template copy_elements<kWidth>(
               input(), input_address(), rows, count_, pass_.row.spread,
               &memory_.template at<A>(now.at()), 32, pass_.variant & 2);
+          // There is no running value yet. Saying so lends its registers to the copy.
+          assign(a, [](int, int) { return 0; });
           break;
         case kAwaitCopies:
           if (turn.is_fresh) copy_for_target(turn.target);
@@ -266,7 +280,7 @@ class Interpreter {
           break;
         case kWriteEdges: {
           const Output& output = pass_.outputs[now.which()];
-          const int count = is_spare() ? 0 : written_columns(output, pass_.row, lane_, count_);
+          const int count = written_columns(output, pass_.row, memory_.facts().lane, count_);
           write_rows<A>(output, pass_.row, output_address(now.which()), rows, turn.count, count, a);
           break;
         }
@@ -276,12 +290,12 @@ class Interpreter {
     }
   }
 
-  template <class Whole, bool kOnce>
+  template <class Whole>
   __device__ __forceinline__ void copy_vectors(Instruction now,
                                                const uint32_t (&rows)[kEdges]) const {
     const int i = now.which();
-    memory_.template copy_vectors<Whole, kOnce>(pass_.inputs[i].table, memory_.address(i), rows,
-                                                count_, now.at());
+    memory_.template copy_vectors<Whole>(pass_.inputs[i].table, memory_.address(i), rows, count_,
+                                         now.at());
   }
 
   __device__ __forceinline__ void copy_for_target(uint32_t target) const {
@@ -295,21 +309,21 @@ class Interpreter {
         memory_.template copy_elements<kWidth>(table, first, {target}, count_, pass_.row.spread, to,
                                                1, waits);
       } else {
-        memory_.template copy_vectors<uint4, false>(table, first, {target}, count_, unit);
+        memory_.template copy_vectors<uint4>(table, first, {target}, count_, unit);
       }
     }
   }
 
-  __device__ __forceinline__ void apply_binary(Instruction now, Values<A>& a) const {
-    Values<A> b;
+  __device__ __forceinline__ void apply_binary(Instruction now, Values& a) const {
+    Values b;
     memory_.read(now, pass_.numbers, b);
     switch_step<A>(static_cast<Step>(now.which()), [&](auto arity, auto function) {
       if constexpr (decltype(arity)::value != 2) {
         __builtin_unreachable();
       } else if (now.is_exchanged()) {
-        assign<A>(a, [&](int e, int i) { return function(b[e][i], a[e][i]); });
+        assign(a, [&](int e, int i) { return function(b[e][i], a[e][i]); });
       } else {
-        assign<A>(a, [&](int e, int i) { return function(a[e][i], b[e][i]); });
+        assign(a, [&](int e, int i) { return function(a[e][i], b[e][i]); });
       }
     });
   }
@@ -325,8 +339,8 @@ class Interpreter {
   // Adds up the dims that a result lacks. The sums are complete in the last loop, and until then
   // wait at `unit`.
   __device__ __forceinline__ void sum_dims(const Output& output, int unit, uint32_t loop,
-                                           Values<A>& sums) const {
-    assign<A>(sums, [&](int e, int i) { return i < count_ ? sums[e][i] : 0; });
+                                           Values& sums) const {
+    assign(sums, [&](int e, int i) { return i < count_ ? sums[e][i] : 0; });
     if (pass_.row.loops > 1) {
       constexpr uint32_t kLoops = FormulaTuning::kLoopsInSum;
       const bool is_last = loop + 1 == pass_.row.loops,
@@ -350,7 +364,7 @@ class Interpreter {
   }
 
   template <class Combine>
-  __device__ __forceinline__ void fold(int unit, int count, const Values<A>& values,
+  __device__ __forceinline__ void fold(int unit, int count, const Values& values,
                                        const Combine& combine) const {
     const States before = memory_.at(unit);
     memory_.at(unit) = States::of([&](int i) {
@@ -368,7 +382,7 @@ class Interpreter {
     const States own = memory_.at(output.state_at);
     unrolled<kWidth>([&](int i) { states[i] = own[i]; });
     if (output.sums_runs) states[0] = sum_over_run(states[0]);
-    if (pass_.halved) {
+    if (is_halved()) {
       unrolled<kWidth>([&](int i) {
         const A other = __shfl_xor_sync(kWholeWarp, states[i], kEdges);
         states[i] =
@@ -381,8 +395,7 @@ class Interpreter {
   const Adjacency& graph_;
   const Pass<A>& pass_;
   const PartialRows<States>& partials_;
-  const uint32_t lane_;
-  const LaneMemory<A> memory_;
+  const LaneMemory<A, kEdges> memory_;
   int count_;  // of the lane's columns in this loop
 };
 
@@ -398,12 +411,12 @@ __device__ __forceinline__ void clear_skipped_edges(const Adjacency& graph, cons
   }
 }
 
-template <class A, int kBlocks>
+template <class A, int kBlocks, int kEdges>
 __global__ __launch_bounds__(GraphTuning::kFewThreads, kBlocks) void interpret(
     const __grid_constant__ Adjacency graph, const __grid_constant__ Pass<A> pass,
     const __grid_constant__ PartialRows<Vector<A, kVectorWidth<A>>> partials, Walk walk) {
   await_earlier_kernels();
-  Interpreter<A> task(graph, pass, partials, walk);
+  Interpreter<A, kEdges> task(graph, pass, partials, walk);
   walk_items(graph, walk, task);
 #pragma unroll 1
   for (int o = 0; o < pass.output_count; ++o) {
@@ -415,15 +428,21 @@ __global__ __launch_bounds__(GraphTuning::kFewThreads, kBlocks) void interpret(
 template <class A>
 void run_pass(const Stream& stream, const FormulaProblem& p, uint32_t results, void* partials) {
   Pass<A> pass;
-  PassBuilder<A>(p, results, pass);
+  PassBuilder<A>(p, results, kFewEdges, pass);
+  auto kernel = interpret < A, sizeof(A) == 4 ? 6 : 5, kFewEdges > ;
+  if constexpr (sizeof(A) == 4) {
+    const int blocks = knob("F_BLOCKS", 6);
+    if (blocks == 7) kernel = interpret<A, 7, kFewEdges>;
+    if (blocks == 8) kernel = interpret<A, 8, kFewEdges>;
+    if (blocks < 6 && !pass.halved && pass.units < 60) {
+      pass = {};
+      PassBuilder<A>(p, results, kBatch, pass);
+      kernel = blocks == 5 ? interpret<A, 5, kBatch> : interpret<A, 4, kBatch>;
+    }
+  }
   pass.variant = knob("F_VARIANT", 0);
   const TargetRows<A> rows(pass, p.size, partials);
   const Walk walk = walk_of(pass, p.size, stream.target);
-  auto kernel = interpret < A, sizeof(A) == 4 ? 6 : 5 > ;
-  if constexpr (sizeof(A) == 4) {
-    const int blocks = knob("F_BLOCKS", 6);
-    kernel = blocks == 6 ? interpret<A, 6> : blocks == 7 ? interpret<A, 7> : blocks == 5 ? interpret<A, 5> : interpret<A, 8>;
-  }
   launch(stream, kernel, walk.blocks, walk.threads, walk.threads / 32 * pass.units * kUnitBytes,
          p.graph, pass, rows, walk);
   merge_long_targets(stream, p.graph, rows);

@@ -24,25 +24,21 @@ __device__ __forceinline__ void switch_table(DType dtype, const Body& body) {
   body(BFloat16{});
 }
 
-// Copies if `wanted`, and otherwise writes zeros, which needs no branch. `kOnce` is for data that
-// no other edge reads, so that it does not push tables out of L2.
-template <bool kOnce, class T>
+// Copies if `wanted`, and otherwise writes zeros, which needs no branch. A cache hint would suit
+// the edges' rows, but ptxas before CUDA 13.4 can make an illegal instruction of it.
+template <class T>
 __device__ __forceinline__ void start_copy(bool wanted, T* to, const char* from) {
 #if __CUDA_ARCH__ >= 800
-#define BARACUDA_COPY(operation, hint)                                             \
-  asm volatile(                                                                    \
-      "{ .reg .pred skip; .reg .b64 once; setp.eq.u32 skip, %0, 0;"                \
-      "createpolicy.fractional.L2::evict_first.b64 once;"                          \
-      "cp.async." operation " [%1], [%2], %3, skip" hint "; }" ::"r"(int{wanted}), \
-      "r"(static_cast<uint32_t>(__cvta_generic_to_shared(to))), "l"(from), "n"(sizeof(T)))
-  if constexpr (kOnce && sizeof(T) == 16) {
-    BARACUDA_COPY("cg.shared.global.L2::cache_hint", ", once");
-  } else if constexpr (kOnce) {
-    BARACUDA_COPY("ca.shared.global.L2::cache_hint", ", once");
-  } else if constexpr (sizeof(T) == 16) {
-    BARACUDA_COPY("cg.shared.global", "");
+  const uint32_t address = __cvta_generic_to_shared(to);
+#define BARACUDA_COPY(cache)                                                         \
+  asm volatile(                                                                      \
+      "{ .reg .pred skip; setp.eq.u32 skip, %0, 0;"                                  \
+      "cp.async." cache ".shared.global [%1], [%2], %3, skip; }" ::"r"(int{wanted}), \
+      "r"(address), "l"(from), "n"(sizeof(T)))
+  if constexpr (sizeof(T) == 16) {
+    BARACUDA_COPY("cg");
   } else {
-    BARACUDA_COPY("ca.shared.global", "");
+    BARACUDA_COPY("ca");
   }
 #undef BARACUDA_COPY
 #else
@@ -50,14 +46,9 @@ __device__ __forceinline__ void start_copy(bool wanted, T* to, const char* from)
 #endif
 }
 
-// A value of each of a lane's edges and columns.
-template <class A>
-using Values = A[kEdges][kVectorWidth<A>];
-
-template <class A, class Value>
-__device__ __forceinline__ void assign(Values<A>& values, const Value& value) {
-  unrolled<kEdges>(
-      [&](int e) { unrolled<kVectorWidth<A>>([&](int i) { values[e][i] = value(e, i); }); });
+template <class A, int kEdges, int kWidth, class Value>
+__device__ __forceinline__ void assign(A (&values)[kEdges][kWidth], const Value& value) {
+  unrolled<kEdges>([&](int e) { unrolled<kWidth>([&](int i) { values[e][i] = value(e, i); }); });
 }
 
 // A case for each form, from `first` on, that calls `function<form>(...)`.
@@ -74,16 +65,23 @@ __device__ __forceinline__ void assign(Values<A>& values, const Value& value) {
   BARACUDA_FORM_CASE(first, kFloat16, __VA_ARGS__)  \
   BARACUDA_FORM_CASE(first, kBFloat16, __VA_ARGS__)
 
-// A lane's part of the shared memory. Only scalars are read from another's: that of the leader, the
-// first lane of the team that is in the same run.
-template <class A>
+// What a lane seldom needs, and so keeps out of its registers.
+struct alignas(8) LaneFacts {
+  uint32_t lane;  // among those of the whole row
+  int lanes_after_leader;
+};
+
+// A lane's part of the shared memory. It starts with the lane's facts and its address in each
+// table. Only scalars are read from another's part: that of the leader, the team's first lane in
+// the same run.
+template <class A, int kEdges>
 class LaneMemory {
   static constexpr int kWidth = kVectorWidth<A>;
   using Columns = Vector<A, kWidth>;
+  using Values = A[kEdges][kWidth];
 
  public:
-  __device__ LaneMemory(int units, uint32_t lanes_after_leader)
-      : lanes_after_leader_(lanes_after_leader) {
+  __device__ explicit LaneMemory(int units) {
     extern __shared__ __align__(kUnitBytes) char memory[];
     first_ = __cvta_generic_to_shared(memory) + threadIdx.x / 32 * units * kUnitBytes +
              threadIdx.x % 32 * 16;
@@ -98,11 +96,10 @@ class LaneMemory {
     return static_cast<T*>(__cvta_shared_to_generic(address))[i * 32];
   }
 
-  __device__ bool is_leader() const { return lanes_after_leader_ == 0; }
+  __device__ __forceinline__ LaneFacts& facts() const { return at<LaneFacts>(0); }
+  __device__ __forceinline__ char*& address(int table) const { return at<char*>(0, 1 + table); }
 
-  __device__ __forceinline__ char*& address(int table) const { return at<char*>(0, table); }
-
-  __device__ __forceinline__ void keep(int unit, const Values<A>& values) const {
+  __device__ __forceinline__ void keep(int unit, const Values& values) const {
     unrolled<kEdges>(
         [&](int e) { at(unit, e) = Columns::of([&](int i) { return values[e][i]; }); });
   }
@@ -125,7 +122,8 @@ class LaneMemory {
     } else if constexpr (kForm == Form::kVector) {
       each([columns = at(unit)](int, int i) { return columns[i]; });
     } else if constexpr (kForm == Form::kScalars) {
-      each([&](int e, int) { return *(&at<A>(unit, e) - lanes_after_leader_); });
+      const A* leaders = &at<A>(unit) - facts().lanes_after_leader;
+      each([&](int e, int) { return leaders[e * 32]; });
     } else if constexpr (kForm == Form::kElements) {
       each([&](int e, int i) { return at<A>(unit, e * kWidth + i); });
     } else if constexpr (sizeof(A) == 4) {
@@ -135,8 +133,7 @@ class LaneMemory {
     }
   }
 
-  __device__ __forceinline__ void read(Instruction from, const A* numbers,
-                                       Values<A>& values) const {
+  __device__ __forceinline__ void read(Instruction from, const A* numbers, Values& values) const {
     const auto take = [&](int e, int i, A value) { values[e][i] = value; };
     switch (from.form()) {
       BARACUDA_FORM_CASES(0, visit, from.at(), numbers, take)
@@ -148,14 +145,14 @@ class LaneMemory {
   // The rest copy a lane's part of some rows, of which row 0 is at `first`. An asynchronous copy
   // takes a turn for each lane that asks for the same address, so no two do.
 
-  template <class Whole, bool kOnce, int kRows>
+  template <class Whole, int kRows>
   __device__ __forceinline__ void copy_vectors(const Table& table, const char* first,
                                                const uint32_t (&rows)[kRows], int count,
                                                int unit) const {
     uint32_t stride = table.row_stride;
     asm("" : "+r"(stride));  // so that the product takes one instruction
     unrolled<kRows>([&](int r) {
-      start_copy<kOnce>(count > 0, &at<Whole>(unit, r), first + uint64_t{rows[r]} * stride);
+      start_copy(count > 0, &at<Whole>(unit, r), first + uint64_t{rows[r]} * stride);
     });
   }
 
@@ -179,9 +176,8 @@ class LaneMemory {
     switch_table<A>(table.dtype, [&](auto zero) {
       using T = decltype(zero);
       if (std::is_same_v<T, A> && !waits) {
-        return each([&](bool wanted, int i, const char* from) {
-          start_copy<false>(wanted, to + i * step, from);
-        });
+        return each(
+            [&](bool wanted, int i, const char* from) { start_copy(wanted, to + i * step, from); });
       }
       using Bits = Builtin<sizeof(T)>;
       Bits loaded[kRows * kColumns];
@@ -195,7 +191,6 @@ class LaneMemory {
 
  private:
   uint32_t first_;  // the address of the lane's part of unit 0
-  const int lanes_after_leader_;
 };
 
 // Writes `count` of a lane's columns to each of the first `row_count` of kRows rows.

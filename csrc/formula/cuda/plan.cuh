@@ -11,7 +11,7 @@
 
 namespace baracuda::gpu {
 
-constexpr int kEdges = FormulaTuning::kEdges;
+constexpr int kFewEdges = GraphTuning::kBatch / 2;
 
 // A warp's shared memory is counted in units, of 16 bytes for each lane.
 constexpr int kUnitBytes = 32 * 16;
@@ -51,9 +51,7 @@ enum Code {
   kKeep,
   kTakeEdgeRows,
   kCopyVectors,
-  kCopyVectorsOnce,
   kCopyPacked,
-  kCopyPackedOnce,
   kCopyScalars,
   kCopyElements,
   kAwaitCopies,
@@ -167,9 +165,10 @@ struct Pass {
   static constexpr int kMaxInstructions = 3 * kMaxValues + 4 * kMaxResults + 3;
 
   RowLayout row;
-  // If a row takes half of a batch's lanes or fewer, each half takes kEdges of its edges.
+  // If a row takes half of a batch's lanes or fewer, each half takes half of its edges.
   bool halved;
-  int gathered_count = 0, input_count = 0, output_count = 0, units = 0, first_instruction;
+  int source_count = 0, gathered_count = 0, input_count = 0, output_count = 0, units = 0,
+      first_instruction;
   int variant;
   Input inputs[kMaxOperands];
   Output outputs[kMaxResults];
@@ -230,17 +229,18 @@ inline RowLayout row_layout(const FormulaProblem& p, uint32_t results) {
 template <class A>
 class PassBuilder {
  public:
-  PassBuilder(const FormulaProblem& p, uint32_t results, Pass<A>& pass)
-      : p_(p), program_(p.program), pass_(pass) {
+  PassBuilder(const FormulaProblem& p, uint32_t results, int edges, Pass<A>& pass)
+      : p_(p), program_(p.program), edges_(edges), pass_(pass) {
     pass.row = row_layout(p, results);
     pass.halved = pass.row.lanes <= GraphTuning::kBatch / 2;
     count_reads(results);
-    // The first units hold each lane's address in each table.
+    // The first units hold 8 bytes for each lane's facts, and for its address in each table.
     int tables = __builtin_popcount(results);
     for (int i = 0; i < program_.operand_count(); ++i) tables += reads_[i] > 0;
-    take_units(ceil_div(tables, 2));
+    take_units(ceil_div(1 + tables, 2));
     add_numbers();
     add_inputs(Place::kSource);
+    pass.source_count = pass.input_count;
     add_inputs(Place::kEdge);
     pass.gathered_count = pass.input_count;
     add_inputs(Place::kTarget);
@@ -306,19 +306,17 @@ class PassBuilder {
         add(code, locations_[i] = {form, take_units(units)}, pass_.input_count);
       };
       const bool vectors = is_read_by_vectors(table), plain = table.dtype == p_.precision;
-      const bool once = place == Place::kEdge && knob("F_ONCE", 1);
       if (place == Place::kTarget || place == Place::kShared) {
         locations_[i] = {Form::kVector, take_units(1)};
       } else if (vectors && plain) {
-        copy(once ? kCopyVectorsOnce : kCopyVectors, Form::kVectors, kEdges);
+        copy(kCopyVectors, Form::kVectors, edges_);
       } else if (vectors && p_.precision == DType::kFloat32) {
         const bool is_brain = table.dtype == DType::kBFloat16;
-        copy(once ? kCopyPackedOnce : kCopyPacked, is_brain ? Form::kBFloat16 : Form::kFloat16,
-             kEdges / 2);
+        copy(kCopyPacked, is_brain ? Form::kBFloat16 : Form::kFloat16, edges_ / 2);
       } else if (table.strides[0] == 0 || p_.sizes[0] == 1) {
-        copy(kCopyScalars, Form::kScalars, kEdges / kWidth);
+        copy(kCopyScalars, Form::kScalars, edges_ / kWidth);
       } else {
-        copy(kCopyElements, Form::kElements, kEdges);
+        copy(kCopyElements, Form::kElements, edges_);
       }
       pass_.inputs[pass_.input_count++] = {table, locations_[i].at, vectors && plain};
     }
@@ -337,7 +335,7 @@ class PassBuilder {
     const bool is_lost = running_ != kNone && (running_ != v || overwrites);
     if (is_lost && reads_[running_] > (running_ == v) &&
         locations_[running_].form == Form::kAbsent) {
-      const uint8_t unit = free_count_ > 0 ? free_[--free_count_] : take_units(kEdges);
+      const uint8_t unit = free_count_ > 0 ? free_[--free_count_] : take_units(edges_);
       add(kKeep, locations_[running_] = {Form::kVectors, unit});
     }
     const Location from = read(v);
@@ -371,7 +369,7 @@ class PassBuilder {
     start_from(v, sums_runs || loops > 1);
     if (sums_runs || loops > 1) {
       const int levels = (loops > 1) + (loops > FormulaTuning::kLoopsInSum);
-      add(kSumDims, {Form::kVectors, take_units(levels * kEdges)}, which);
+      add(kSumDims, {Form::kVectors, take_units(levels * edges_)}, which);
     }
     const Code fold = table.reduce == Reduce::kMax   ? kMaxEdges
                       : table.reduce == Reduce::kMin ? kMinEdges
@@ -381,6 +379,7 @@ class PassBuilder {
 
   const FormulaProblem& p_;
   const Program& program_;
+  const int edges_;
   Pass<A>& pass_;
   int reads_[kMaxValues] = {};  // that are still to come
   Location locations_[kMaxValues];
