@@ -60,6 +60,13 @@ inline void add(const Tensor& dst, int64_t dim, const Tensor& ids, const Tensor&
   op({dst, dim, ids, src, alpha, repeats, wraps});
 }
 
+// The workspace for a sum of [outer, rows, inner] into so many segments, of elements like these.
+inline int64_t add_workspace(const Tensor& like, const std::vector<int64_t>& sizes) {
+  static const Operator op("baracuda::_index_add_plan");
+  return op({sizes, like.scalar_type(), int64_t{like.get_device()}, false, {}, {}})[0]
+      .toIntVector()[1];
+}
+
 inline Tensor group(const Tensor& ids, int64_t size) {
   static const Operator op("baracuda::_checked_group");
   return op({ids, size, needs_int64(std::max(ids.numel(), size)), false})[0].toTensor();
@@ -86,6 +93,13 @@ inline Pair sort(const Tensor& x, int64_t dim, bool descending) {
 inline Pair topk(const Tensor& x, int64_t k, int64_t dim, bool largest, bool sorted = true) {
   static const Operator op("baracuda::topk");
   return op.pair({x, k, dim, largest, sorted, at::kLong});
+}
+
+// Sorted, for floats on a GPU. As there in PyTorch, 0.0 ranks above -0.0 where they meet at the
+// cut.
+inline Pair topk_by_signs(const Tensor& x, int64_t k, int64_t dim, bool largest) {
+  static const Operator op("baracuda::_topk_by_signs");
+  return op.pair({x, k, dim, largest});
 }
 
 inline Pair kthvalue(const Tensor& x, int64_t k, int64_t dim) {

@@ -121,8 +121,8 @@ inline Outcome<Pair> topk_on_cpu(const Tensor& x, int64_t k, int64_t dim, bool l
   return shaped(redo_tied(lines, ours(lines), theirs), x, dim);
 }
 
-// On a GPU, PyTorch takes the same elements as we do. It lists them by position, those tied at the
-// cut last, and then sorts that list if asked to.
+// On a GPU, PyTorch takes the same elements as we do, but for the signs of zeros. It lists them by
+// position, those tied at the cut last, and then sorts that list if asked to.
 inline Outcome<Pair> topk(const Tensor& x, const c10::SymInt& wanted, int64_t dim, bool largest,
                           bool sorted) {
   if (const Reason reason = why_not_lines(x, dim)) return reason;
@@ -136,7 +136,8 @@ inline Outcome<Pair> topk(const Tensor& x, const c10::SymInt& wanted, int64_t di
   constexpr int64_t kMaxReorderedShare = 16;  // of a row
   if (reorders && k * kMaxReorderedShare > length) return kTheirOrder;
   const Pair ours = in_turns(lines_of(x, dim), k, [&](const Tensor& part) {
-    return native::topk(part, k, 1, largest, !reorders);
+    return is_float(x) ? native::topk_by_signs(part, k, 1, largest)
+                       : native::topk(part, k, 1, largest, !reorders);
   });
   if (!reorders) return shaped(ours, x, dim);
   // So its top-k of just those elements, in the order of their positions, has the order of its own.

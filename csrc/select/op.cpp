@@ -2,6 +2,7 @@
 #include "binding/plan_call.h"
 #include "select/outputs.h"
 #include "select/plan.h"
+#include "select/zeros.h"
 
 namespace baracuda {
 namespace {
@@ -50,6 +51,24 @@ std::tuple<Tensor, Tensor> topk(Tensor tensor, int64_t k, int64_t dim, bool larg
   const PickedOutputs out(call, Picks::ranks(0, k), shape, x.elements_after(dim), x.dtype,
                           index_dtype);
   launch_select(call, x, dim, out, largest, sorted);
+  return out.pair();
+}
+
+// The sorted top-k, but for the zeros that PyTorch picks on a GPU: see zeros.h.
+std::tuple<Tensor, Tensor> topk_by_signs(Tensor tensor, int64_t k, int64_t dim, bool largest) {
+  const Call call("topk", tensor);
+  if (!call.stream.target.cuda) fail(call.op, "zeros are ranked by sign only on a GPU");
+  const Operand x = call.contiguous(call.operand("x", tensor, DTypes::kFloats));
+  dim = call.checked_dim(x, dim);
+  require_rank(call, k, 1, x.size(dim));
+  const PickedOutputs out(call, Picks::ranks(0, k), x.shape_with(dim, k), x.elements_after(dim),
+                          x.dtype);
+  launch_select(call, x, dim, out, largest);
+  if constexpr (kHasCuda) {
+    const Lines lines = x.lines(dim);
+    const Scratch scratch = call.allocate_workspace(bytes_for<ZeroTiles>(lines));
+    gpu::rank_zeros_by_sign(call.stream, lines, {x.read(), out.picked, largest}, scratch.data());
+  }
   return out.pair();
 }
 
@@ -130,6 +149,7 @@ struct SelectFamily {
 
 void add_kernels(Library& m) {
   m.impl("topk", TORCH_BOX(&topk));
+  m.impl("_topk_by_signs", TORCH_BOX(&topk_by_signs));
   m.impl("kthvalue", TORCH_BOX(&kthvalue));
   m.impl("median", TORCH_BOX(&median<false>));
   m.impl("nanmedian", TORCH_BOX(&median<true>));
@@ -143,6 +163,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(baracuda, m) {
   m.def(
       "topk(Tensor x, SymInt k, int dim=-1, bool largest=True, bool sorted=True, *, "
       "ScalarType index_dtype=long) -> (Tensor values, Tensor indices)");
+  m.def("_topk_by_signs(Tensor x, int k, int dim, bool largest) -> (Tensor, Tensor)");
   m.def(
       "kthvalue(Tensor x, SymInt k, int dim=-1, bool keepdim=False) -> (Tensor values, Tensor "
       "indices)");

@@ -79,6 +79,8 @@ def close_fractions(x):
     return torch.arange(1, 4, dtype=x.dtype, device=x.device) / 7
 
 
+RAW_OPERATORS = ["_topk_by_signs"]  # For routed calls, below autograd.
+
 RECORDS = [
     Record(
         "topk",

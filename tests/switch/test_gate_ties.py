@@ -52,6 +52,49 @@ def test_rows_that_all_tie_keep_pytorchs_picks(dtype, length, device, any_size):
             assert_unchanged(lambda: call(rows, 1), name, may_raise=length < 40, **EXACT)  # noqa: B023
 
 
+def zeros_at_the_cut(length, k, dtype, device):
+    """Rows with many or few zeros, of either sign or both, after some number of better values."""
+    rows = []
+    for better in (0, k // 2, k - 1, k):
+        for zeros in (length - better, min(2 * k, length - k), k - better, 1):
+            for negative_share in (0, 0.02, 0.5, 0.98, 1):
+                row = -1 - torch.rand(length)
+                row[:better] *= -1
+                row[better : better + zeros] = (torch.rand(zeros) - negative_share) * 0
+                rows.append(row[torch.randperm(length)])
+    return torch.stack(rows).to(device, dtype)
+
+
+@pytest.mark.parametrize(("length", "k"), [(24, 1), (300, 8), (300, 40), (5000, 200), (20_000, 32)])
+@pytest.mark.parametrize(
+    "dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64], ids=str
+)
+def test_zeros_of_both_signs_keep_pytorchs_picks(dtype, length, k, device, any_size):
+    check_zeros(zeros_at_the_cut(length, k, dtype, device), k)
+
+
+@pytest.mark.parametrize(("length", "k"), [(151_936, 50), (100_000, 5000), (6000, 3000)])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+def test_zeros_of_long_rows_keep_pytorchs_picks(dtype, length, k, cuda, any_size):
+    check_zeros(zeros_at_the_cut(length, k, dtype, cuda), k)
+
+
+def check_zeros(rows, k):
+    in_columns = rows.view(2, len(rows) // 2, -1).transpose(1, 2).contiguous()
+    for x, largest, is_sorted in (
+        (rows, True, True),
+        (-rows, False, True),
+        (in_columns, True, True),
+        (-rows, False, k * 16 > rows.size(1)),
+    ):
+        expected = x.topk(k, 1, largest, is_sorted)
+        with bt.enable():
+            actual = x.topk(k, 1, largest, is_sorted)
+        assert calls("routed", "topk") or (x.is_cpu and calls("declined", "order of ties"))
+        assert torch.equal(actual.indices, expected.indices)
+        assert torch.equal(actual.values.view(torch.uint8), expected.values.view(torch.uint8))
+
+
 @pytest.mark.parametrize("tied_rows", [1, 512])
 def test_a_sample_decides_whether_narrow_keys_are_worth_trying(tied_rows, any_size):
     x = torch.rand(512, 100).argsort(1).bfloat16()
