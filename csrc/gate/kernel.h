@@ -69,6 +69,7 @@ struct Kernel<Op, route, Result(Args...)> {
   static inline Door* door;
 
   static Result call(DispatchKeySet keys, Args... args) {
+    std::optional<BorrowedFlag> flag;
     if (const int open_to = door->open_to; open_to && !InsideRoute::active) {
       if (const int device = device_of(keys); device & open_to) {
         const Unobserved unobserved;
@@ -81,6 +82,7 @@ struct Kernel<Op, route, Result(Args...)> {
             return std::move(outcome.result);
           }
         }
+        if (outcome.reason == kNoKernels && door->sums && deterministic) flag.emplace();
       } else if (!device && !keys.has_backend(c10::BackendComponent::MetaBit)) {
         door->count(kOtherTensors);  // Meta tensors are a trace, and no call.
       }

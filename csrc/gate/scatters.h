@@ -50,7 +50,7 @@ inline Outcome<Tensor> update_by_ids(bool in_place, const Tensor& dst, int64_t d
     return kRefused;
   if (const Reason reason = why_not_write(in_place, dst, ids, src)) return reason;
   if (refuses_ids(ids, dst.size(dim), false)) return kRefused;
-  if (how.is_extremum() && slab_width(dst, dim, src) == 0) return kMoreMemory;
+  if (takes_more_memory(dst, dim, ids, src, how)) return kMoreMemory;
   const Tensor out = written(in_place, dst);
   update_rows(out, dim, ids, src, how);
   return out;
@@ -91,7 +91,7 @@ inline Outcome<Tensor> update_by_index(bool in_place, const Tensor& dst, int64_t
   const Tensor ids = by_rows ? repeated_ids(index, dim) : index;
   const int64_t size = table.size(dim);
   if (refuses_ids(ids, size, false)) return kRefused;
-  if (how.is_extremum() && slab_width(table, dim, rows) == 0) return kMoreMemory;
+  if (by_rows && takes_more_memory(table, dim, ids, rows, how)) return kMoreMemory;
 
   const Tensor out = written(in_place, dst);
   if (by_rows) {
@@ -231,6 +231,7 @@ inline Outcome<Tensor> index_put(const Tensor& dst, const Indices& indices, cons
   if (!at::is_expandable_to(values.sizes(), shape)) return kRefused;
   if (const Reason reason = why_not_write(true, dst, ids, values)) return reason;
   if (refuses_ids(ids, dst.size(dim), true)) return kRefused;
+  if (rows_in_turn(dst, dst.sizes(), dim, ids, how) == 0) return kMoreMemory;
   update_rows(dst, dim, ids.reshape(-1), values.expand(shape).reshape(shape_with(dst, dim, count)),
               how);
   return dst;
@@ -247,6 +248,7 @@ inline Outcome<Tensor> put(const Tensor& dst, const Tensor& index, const Tensor&
   if (index.scalar_type() != at::kLong || index.numel() != src.numel()) return kRefused;
   if (const Reason reason = why_not_write(true, dst, index, src)) return reason;
   if (refuses_ids(index, dst.numel(), true)) return kRefused;
+  if (rows_in_turn(dst, {dst.numel()}, 0, index, how) == 0) return kMoreMemory;
   update_elements(dst, index, src, how);
   return dst;
 }
@@ -263,6 +265,7 @@ inline Outcome<Tensor> embedding_backward(const Tensor& grad, const Tensor& inde
   if (grad.dim() == 0 || grad.numel() != index.numel() * grad.size(-1) || size < 0) return kRefused;
   if (const Reason reason = why_not_tensors(grad, index)) return reason;
   if (refuses_ids(index, size, false)) return kRefused;
+  if (rows_in_turn(grad, {size, grad.size(-1)}, 0, index, how) == 0) return kMoreMemory;
   const Tensor table = grad.new_zeros({size, grad.size(-1)}), ids = index.reshape(-1);
   add_rows(table, 0, ids, grad.reshape({ids.numel(), -1}), how);
   if (by_frequency) table.div_(divisors(count_ids(table, 0, ids), table));

@@ -4,6 +4,7 @@
 #include <ATen/Context.h>
 
 #include <atomic>
+#include <mutex>
 
 #include "outcome.h"
 
@@ -13,6 +14,31 @@ inline std::atomic<bool> deterministic{false};
 
 inline bool pytorch_is_deterministic() { return at::globalContext().deterministicAlgorithms(); }
 inline bool sums_must_repeat() { return deterministic || pytorch_is_deterministic(); }
+
+// While any of these lives, PyTorch's deterministic algorithms are on. Its flag is the process's.
+class BorrowedFlag {
+ public:
+  BorrowedFlag() {
+    const std::lock_guard lock(mutex_);
+    ++borrowers_;
+    if (pytorch_is_deterministic()) return;
+    earlier_warn_only_ = at::globalContext().deterministicAlgorithmsWarnOnly();
+    at::globalContext().setDeterministicAlgorithms(true, /*warn_only=*/true);
+  }
+
+  ~BorrowedFlag() {
+    const std::lock_guard lock(mutex_);
+    if (--borrowers_ > 0 || !earlier_warn_only_) return;
+    if (at::globalContext().deterministicAlgorithmsWarnOnly())  // Or the program has set it since.
+      at::globalContext().setDeterministicAlgorithms(false, *earlier_warn_only_);
+    earlier_warn_only_.reset();
+  }
+
+ private:
+  static inline std::mutex mutex_;
+  static inline int borrowers_ = 0;
+  static inline std::optional<bool> earlier_warn_only_;  // empty if the program had the flag on
+};
 
 // The rows of _switch/thresholds.py that concern the gate, and their names there.
 enum Kind {

@@ -38,6 +38,27 @@ inline Tensor divisors(const Tensor& counts, const Tensor& dst) {
   return counts.clamp_min(1).to(c10::promoteTypes(dst.scalar_type(), at::kFloat));
 }
 
+// How many rows a sum into a table of this shape may take at once, so that its workspace stays
+// within our share of memory, as that of narrow rows may not. 0 if no number will do.
+inline int64_t rows_in_turn(const Tensor& like, at::IntArrayRef shape, int64_t dim,
+                            const Tensor& ids, const Update& how) {
+  constexpr int64_t kMinBytes = 1 << 18;  // Below, the workspace fits and asking costs time.
+  const int64_t count = ids.numel(), size = shape[dim];
+  // PyTorch's GPU kernels that repeat sort the ids, and take more than ours.
+  if (sums_must_repeat() || (how.repeats && like.is_cuda())) return count;
+  const int64_t outer = c10::multiply_integers(shape.slice(0, dim));
+  const int64_t inner = c10::multiply_integers(shape.slice(dim + 1));
+  const int64_t bytes = outer * inner * (size + count) * like.element_size() + ids.nbytes();
+  if (bytes < kMinBytes) return count;
+  // Each turn would round 16-bit sums again, and on a GPU repeat all the launches.
+  const int64_t most_turns = like.is_cuda() || like.element_size() < 4 ? 1 : 8;
+  for (int64_t turns = 1; turns <= most_turns; ++turns) {
+    const int64_t rows = (count + turns - 1) / turns;
+    if (native::add_workspace(like, {outer, rows, inner, size}) <= spare_bytes(bytes)) return rows;
+  }
+  return 0;
+}
+
 // Works in `dst` itself, since a table may be far larger than the rows that go into it.
 inline void add_rows(const Tensor& dst, int64_t dim, const Tensor& ids, const Tensor& src,
                      const Update& how) {
@@ -52,7 +73,16 @@ inline void add_rows(const Tensor& dst, int64_t dim, const Tensor& ids, const Te
   }
   const auto real = [](const Tensor& x) { return x.is_complex() ? at::view_as_real(x) : x; };
   const bool repeats = how.repeats || !dst.is_cuda() || sums_must_repeat();
-  native::add(real(dst), dim, ids, real(src), how.alpha, repeats, how.wraps);
+  const auto add = [&](const Tensor& some_ids, const Tensor& rows) {
+    native::add(real(dst), dim, some_ids, real(rows), how.alpha, repeats, how.wraps);
+  };
+  const int64_t step = dst.is_cuda() ? 0 : rows_in_turn(dst, dst.sizes(), dim, ids, how);
+  if (step == 0 || step == ids.numel()) {
+    add(ids, src);
+  } else {
+    for (int64_t start = 0; start < ids.numel(); start += step)
+      add(ids.slice(0, start, start + step), src.slice(dim, start, start + step));
+  }
   if (averages) dst.div_(divisor);
 }
 
@@ -65,6 +95,12 @@ inline int64_t slab_width(const Tensor& dst, int64_t dim, const Tensor& src) {
       spare_bytes(dst.nbytes() + src.nbytes()) / (dst.numel() / width * cell_bytes);
   if (room >= width) return width;
   return dim == dst.dim() - 1 ? 0 : room / kStep * kStep;
+}
+
+inline bool takes_more_memory(const Tensor& dst, int64_t dim, const Tensor& ids, const Tensor& src,
+                              const Update& how) {
+  if (how.is_extremum()) return slab_width(dst, dim, src) == 0;
+  return rows_in_turn(dst, dst.sizes(), dim, ids, how) == 0;
 }
 
 // Only the values: PyTorch's formula still shares the gradient among tied extrema.

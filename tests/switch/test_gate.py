@@ -188,6 +188,25 @@ def test_a_sum_that_must_repeat_is_not_left_to_pytorch_for_lack_of_memory():
             torch.ones(2).index_add(0, torch.arange(2), torch.ones(2))
 
 
+NO_KERNELS = """
+def fail(*_, **__):
+    raise RuntimeError("no kernel image is available")
+
+library = torch.library.Library("baracuda", "IMPL")
+library.impl("msort", fail, "CUDA")
+x, ids = torch.randn(2**18, 4, device="cuda"), torch.randint(7, (2**18,), device="cuda")
+with bt.enable(deterministic=True):
+    first, *others = (x[:7].index_add(0, ids, x) for _ in range(5))
+    assert not torch.are_deterministic_algorithms_enabled()
+assert all(torch.equal(first, other) for other in others)
+print(bt.routing_report())
+"""
+
+
+def test_sums_repeat_on_a_gpu_that_the_library_has_no_kernels_for(cuda):
+    assert "no kernels for that GPU" in run_python(NO_KERNELS).stdout
+
+
 OTHER_LIBRARY = """
 from baracuda_torch._switch import thresholds
 thresholds.THRESHOLDS["topk"]["cpu"] = [thresholds.Least(0)]

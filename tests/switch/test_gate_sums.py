@@ -140,3 +140,26 @@ def test_a_large_table_with_few_rows_takes_no_more_memory(name, deterministic, d
         ours = peak_bytes(lambda: FEW_ROWS[name](table, ids, x), device)
     assert table.nbytes + ours <= 1.05 * (table.nbytes + theirs)
     assert calls("declined", "more memory") if name == "amax" else calls("routed")
+
+
+NARROW_SUMS = {
+    "index_add_": FEW_ROWS["index_add_"],
+    "index_put_": FEW_ROWS["index_put_"],
+    "along columns": lambda table, ids, x: table.T.index_add_(1, ids, x.T).T,
+    "scatter_add_": lambda table, ids, x: table.scatter_add_(0, ids[:, None].expand_as(x), x),
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("name", NARROW_SUMS)
+def test_many_narrow_rows_take_no_more_memory(name, dtype, device, any_size):
+    x = torch.randint(-2, 3, (2**20 + 1, 16), dtype=dtype, device=device)
+    ids = torch.randint(2**16, (len(x),), device=device)
+    expected, actual = x.new_zeros(2, 2**16, 16)
+    theirs = peak_bytes(lambda: NARROW_SUMS[name](expected, ids, x), device)
+    with bt.enable():
+        ours = peak_bytes(lambda: NARROW_SUMS[name](actual, ids, x), device)
+    assert torch.equal(actual, expected)
+    assert ours <= theirs + max((x.nbytes + ids.nbytes + actual.nbytes) / 20, 4 << 20) + 512
+    may_decline = x.is_cuda or dtype == torch.bfloat16
+    assert calls("routed") or (may_decline and calls("declined", "more memory"))
