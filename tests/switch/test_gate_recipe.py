@@ -54,6 +54,17 @@ def test_of_many_processes_one_compiles_and_all_get_the_whole_file(folders, comp
     assert (tmp_path / "log").read_text() == "run\n"
 
 
+@pytest.mark.parametrize("is_conda", [False, True])
+def test_the_headers_are_in_the_package_or_in_condas_prefix(is_conda, folders, compiler, tmp_path):
+    library = folders[0] / "lib" / "libtorch_cpu.so"
+    headers = (tmp_path / "prefix" if is_conda else folders[0]) / "include"
+    (headers / "ATen").mkdir(parents=True)
+    (tmp_path / "prefix" / "lib").mkdir(parents=True)
+    library.symlink_to(library.rename(tmp_path / "prefix" / "lib" / library.name))
+    compiler('echo "$@" >$output')
+    assert f"-isystem{headers} " in recipe.compiled(*folders, tmp_path / "cache").read_text()
+
+
 def test_a_failure_gives_the_compilers_error_and_leaves_no_gate(folders, compiler, tmp_path):
     compiler("echo 'error: too old' >&2; exit 1")
     with pytest.raises(recipe.CompileError, match="too old"):

@@ -72,18 +72,26 @@ def _command(torch: Path, sources: Path) -> list[str]:
     compiler = _words("CXX") or ["c++"]
     if not shutil.which(compiler[0]):
         raise CompileError(f"found no C++ compiler {compiler[0]!r}: install g++, or set CXX")
+    headers = _headers(torch)
     return [
         *compiler,
         *_FLAGS,
         *_words("CXXFLAGS"),
-        f"-isystem{torch}/include",
-        f"-ffile-prefix-map={torch}=torch",
+        f"-isystem{headers}",
+        f"-ffile-prefix-map={headers}=torch/include",
         str(sources / "gate.cpp"),
         f"-L{torch}/lib",
         "-ltorch_cpu",
         "-lc10",
         *_words("LDFLAGS"),
     ]
+
+
+def _headers(torch: Path) -> Path:
+    if (torch / "include" / "ATen").exists():
+        return torch / "include"
+    # Conda keeps them in its prefix, with the libraries that the package only links to.
+    return (torch / "lib" / "libtorch_cpu.so").resolve().parents[1] / "include"
 
 
 def _words(variable: str) -> list[str]:
