@@ -56,7 +56,10 @@ def aggregate(
         >>> aggregate(torch.tensor([1.0, 2.0, 4.0]), graph, torch.tensor([10.0, 1.0, 0.5]))
         tensor([ 0., 12.,  2.])
     """
-    return _reduce(x, weight, edges_for("aggregate", graph, x=x), reduce)
+    edges = edges_for("aggregate", graph, x=x)
+    if reduce == "sum":
+        return sum_messages(x, weight, *edges, False)
+    return _reduce(x, weight, edges, reduce)
 
 
 def edge_dot(a: Tensor, b: Tensor, graph: Graph) -> Tensor:

@@ -60,11 +60,12 @@ class Edges(NamedTuple):
 
     def save(self, ctx: Any, *tensors: Tensor | None, needed: tuple[bool, ...] = ()) -> None:
         """Keep the edges and ``tensors``. Backward gets None for those that are not ``needed``."""
-        ctx.save_for_forward(*self[:4], *tensors)
-        if needed:
-            tensors = tuple(x if wanted else None for x, wanted in zip(tensors, needed))
-        ctx.save_for_backward(*self[:4], *tensors)
-        ctx.graph_size = self[4:]
+        kept, ctx.graph_size = [*self[:4], *tensors], self[4:]
+        ctx.save_for_forward(*kept)
+        for position, is_needed in enumerate(needed, 4):
+            if not is_needed:
+                kept[position] = None
+        ctx.save_for_backward(*kept)
 
 
 def restore(ctx: Any) -> tuple[Any, ...]:

@@ -158,15 +158,15 @@ class Graph(_BesideFields):
         if torch.compiler.is_compiling():
             by_source = None if is_exporting() else self._by_source
             return Edges(*tensors, by_source, *sizes)
-        edges = Edges(*tensors, self._by_source, *sizes)
+        by_source = self._by_source
         if self._awaits_check:
-            _check_loaded(edges)
+            _check_loaded(Edges(*tensors, by_source, *sizes))
             del self._awaits_check
-        if wants_by_source and self._by_source is None and not is_jit_tracing():
-            return Edges(*tensors, self._kept_by_source(edges), *sizes)
-        return edges
+        if wants_by_source and by_source is None and not is_jit_tracing():
+            by_source = self._kept_by_source()
+        return Edges(*tensors, by_source, *sizes)
 
-    def _kept_by_source(self, edges: Edges) -> Tensor:
+    def _kept_by_source(self) -> Tensor:
         if self._kept is not None:
             by_source, stream, written = self._kept
             if stream is not None:
@@ -175,7 +175,7 @@ class Graph(_BesideFields):
                 if current != stream and not torch.cuda.is_current_stream_capturing():
                     current.wait_event(written)
             return by_source
-        by_source = edges.group_by_source()
+        by_source = self._edges(False).group_by_source()
         # What a tracer or a transform made is valid only inside it, and what a capture made has
         # not been computed.
         if (

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import Function
+from torch.compiler import is_compiling
 
 from .._core import checks
 from .._core.arguments import Number, split_scalar
@@ -69,7 +70,12 @@ def index_add_(
 
     The cost follows ``src``, not the size of ``dst``. ``dst`` must not overlap the other tensors.
     """
-    if names_public_op(index):
+    if type(alpha) is int and alpha == 1 and type(index) is Tensor and not is_compiling():
+        # The usual call, whose arguments need no conversion.
+        if deterministic is None:
+            deterministic = torch.are_deterministic_algorithms_enabled()
+        _add_in_place_kernel(dst, dim, index, src, None, 0.0, 1, deterministic)
+    elif names_public_op(index):
         dispatch(
             _public_add_in_place, dst, dim, index, src, alpha=alpha, deterministic=deterministic
         )

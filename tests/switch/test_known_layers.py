@@ -4,6 +4,7 @@ import copy
 import inspect
 import sys
 from functools import partial
+from itertools import accumulate, product
 
 import pytest
 import torch
@@ -87,6 +88,14 @@ LAYERS = {
 CASES = [(name, i) for name, (_, variants) in LAYERS.items() for i in range(len(variants))]
 every_case = pytest.mark.parametrize(("name", "variant"), CASES)
 every_layer = pytest.mark.parametrize("name", LAYERS)
+
+
+@pytest.fixture(autouse=True)
+def _any_footprint(request, monkeypatch):
+    """The layers here are narrow, and would be declined for the memory that they take."""
+    if "memory" not in request.node.name:
+        inputs = "baracuda_torch._switch.pyg.known.arguments.Inputs"
+        monkeypatch.setattr(f"{inputs}._has_room", lambda *_: True)
 
 
 def whole():
@@ -288,6 +297,43 @@ def test_bad_calls_raise_what_they_did(name):
         (((x, x), edges, *rest), {}),
     ]:
         assert_unchanged(partial(case.layer, *args, **kwargs), may_raise=True)
+
+
+def peak_bytes(program):
+    with torch.profiler.profile(profile_memory=True) as profile:
+        program()
+    events = (x for x in profile.profiler.kineto_results.events() if x.name() == "[memory]")
+    return max(accumulate(x.nbytes() for x in sorted(events, key=lambda x: x.start_ns())))
+
+
+@every_layer
+def test_no_width_degree_or_depth_takes_more_memory(name, device):
+    def make(width):
+        network = (torch.nn.Identity(),)
+        special = {"LGConv": (), "APPNP": (3, 0.1), "GINConv": network, "GINEConv": network}
+        special["RGCNConv"] = width, width, 16
+        return getattr(nn, name)(*special.get(name, (width, width))).to(device)
+
+    def step(layers, x, *edges):
+        out = x
+        for layer in layers:
+            out = layer(out, *edges)
+        torch.autograd.grad(out.sum(), [x, *layers.parameters()])
+
+    fused = 0
+    for width, degree, depth in product((1, 13, 48), (0.25, 1.1, 12), (1, 4)):
+        with torch.device(device):
+            x, edges = torch.randn(800, width), torch.randint(800, (2, int(800 * degree)))
+            more = {"GINEConv": [x[edges[0]]], "RGCNConv": [edges[0] % 16]}.get(name, [])
+        layers = torch.nn.ModuleList(make(width) for _ in range(depth))
+        program = partial(step, layers, x.requires_grad_(), edges, *more)
+        with bt.enable():
+            program()
+            if not whole():
+                continue
+            fused, ours = fused + 1, peak_bytes(program)
+        assert ours <= 1.05 * peak_bytes(program), (width, degree, depth)
+    assert fused
 
 
 @pytest.mark.parametrize("name", ["GCNConv", "APPNP", "SGConv"])

@@ -14,6 +14,9 @@ from ... import thresholds
 from ...semantics import known_to_be_bad
 from .native import layer_edges
 
+_LOOP_BYTES, _NODE_BYTES = 20, 16  # See Footprint.
+_SPARE_TABLES = 1 / 8  # A step holds several tables, and we may take a twentieth more.
+
 Outcome = tuple[Any] | str  # What ``forward`` returns, or why the call is declined.
 
 
@@ -34,6 +37,22 @@ class Kind(NamedTuple):
     methods: tuple[str, ...] = ()
 
 
+class Footprint(NamedTuple):
+    """What decides whether our way takes more memory than PyTorch Geometric's.
+
+    Attributes:
+        gathers: the tensors with a row for each edge that it holds at once, and we do not.
+        tables: those with a row for each node that we may hold, and it does not.
+        loops: whether it holds a copy of the edges with self-loops, and their weights.
+        edge_bytes: what we hold for each edge. The default is for the ids and their sorting.
+    """
+
+    gathers: float
+    tables: float
+    loops: bool = False
+    edge_bytes: int = 48
+
+
 class Inputs(NamedTuple):
     """``x`` has a row for each source and ``own`` for each target. They differ only in a pair."""
 
@@ -45,20 +64,36 @@ class Inputs(NamedTuple):
     num_sources: int
     num_targets: int
 
-    def why_not(self, kind: str, row: int, size: Any = None) -> str | None:
+    def why_not(
+        self, kind: str, row: int, footprint: Footprint | None, size: Any = None
+    ) -> str | None:
         """The last check, since it reads the ids. ``kind`` names a row of the thresholds."""
         x, _, _, edge_index, num_edges, num_sources, num_targets = self
         if size is not None and (type(size) is not tuple or size != (num_sources, num_targets)):
             return "sizes that do not fit"
         on_gpu = x.is_cuda
-        reason = thresholds.too_small(kind, "cuda" if on_gpu else "cpu", num_edges * row, row)
-        if reason or on_gpu:
-            return reason or (None if has_kernels(x.get_device()) else "no kernels for this GPU")
+        if reason := thresholds.too_small(kind, "cuda" if on_gpu else "cpu", num_edges * row, row):
+            return reason
+        if footprint and not (
+            self._has_room(footprint, row * x.itemsize)
+            # PyTorch Geometric waits for the GPU to add loops, so there it would fail.
+            or (footprint.loops and on_gpu and torch.cuda.is_current_stream_capturing())
+        ):
+            return "it would take more memory"
+        if on_gpu:
+            return None if has_kernels(x.get_device()) else "no kernels for this GPU"
         if num_sources == num_targets:
             is_bad = known_to_be_bad(edge_index, num_sources)
         else:
             is_bad = any(map(known_to_be_bad, edge_index, (num_sources, num_targets)))
         return "an id out of range" if is_bad else None
+
+    def _has_room(self, footprint: Footprint, row_bytes: int) -> bool:
+        gathers, tables, loops, edge_bytes = footprint
+        fewer, more = sorted(self[-2:])
+        saved = gathers * row_bytes + loops * _LOOP_BYTES - edge_bytes
+        added = (tables - _SPARE_TABLES) * row_bytes + _NODE_BYTES
+        return (self.num_edges + loops * fewer) * saved >= more * added
 
     def is_for_each_edge(self, values: Any, dims: int) -> bool:
         return _is_plain(values, dims, self.x.device) and values.shape[0] == self.num_edges

@@ -13,10 +13,12 @@ from ...._messages.terms import operand
 from ...._ops.aggregate import dot_ends, sum_messages
 from ...._ops.edges import Edges
 from ...._ops.formula import Formula
-from .arguments import Inputs, Kind, Outcome, is_autocast, product_dtype, sums
+from .arguments import Footprint, Inputs, Kind, Outcome, is_autocast, product_dtype, sums
 from .attending import Additive, Dot, Dynamic, attended, softmax
 from .native import layer_edges
 
+_GATHERS_AND_TABLES = {nn.GATConv: (1, 0), nn.GATv2Conv: (3, 3), nn.TransformerConv: (3, 3)}
+_EDGE_BYTES = 40
 _KIND_BY_LOOPS = "attention", "attention with loops"  # rows of the thresholds
 
 
@@ -27,11 +29,15 @@ def _why_not(layer: Any, given: Inputs, kind: str, weights: Any, size: Any = Non
         return "a dropout that is no probability"
     if layer.node_dim or type(vars(layer).get("negative_slope", 0)) not in (int, float):
         return "another node_dim, or a slope that is no number"
-    # We keep tables where PyTorch keeps their gathered rows, and autocast makes ours twice as wide.
-    sizes, loops = (given.num_sources, given.num_targets), kind == "attention with loops"
-    if given.num_edges + loops * min(sizes) < max(sizes) * (2 if is_autocast(given.x) else 1):
-        return "too few edges for the nodes"
-    return given.why_not(kind, layer.heads * layer.out_channels, size)
+    gathers, tables = _GATHERS_AND_TABLES[type(layer)]
+    if is_autocast(given.x) and given.x.itemsize > 2:  # Its rows then have 16 bits, and ours 32.
+        gathers, tables = gathers / 2, tables + 1
+    elif given.x.itemsize == 2:
+        tables = 2 * tables + 2 * is_autocast(given.x)
+    # We keep both groupings, and its softmax keeps three more numbers for each score than ours.
+    edge_bytes = _EDGE_BYTES - 3 * layer.heads * given.x.itemsize
+    footprint = Footprint(gathers, tables, kind == _KIND_BY_LOOPS[True], edge_bytes)
+    return given.why_not(kind, layer.heads * layer.out_channels, footprint, size)
 
 
 def _edges(layer: Any, given: Inputs, loops: bool, *tables: Tensor) -> Edges:

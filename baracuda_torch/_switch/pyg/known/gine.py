@@ -1,5 +1,6 @@
 """GINE: the sum of ``relu(x_j + e)``. Its backward pass keeps only where that was zero."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -8,40 +9,59 @@ from torch import Tensor
 from torch_geometric import nn
 
 from ...._core.autograd import EagerFunction
-from ...._core.torch_private import hidden_from_dynamo
-from ...._messages.program import Place, Result
+from ...._core.torch_private import SkipVersioning, hidden_from_dynamo
+from ...._messages.program import MAX_OPERANDS, Place, Result
+from ...._messages.schedule import schedule
 from ...._messages.steps import apply
 from ...._messages.terms import operand
 from ...._ops.edges import Edges
 from ...._ops.formula import Formulas
 from ...semantics import in_plain_eager_mode
-from .arguments import Inputs, Kind, Outcome, sums
-from .native import add_own_, layer_edges
+from . import native
+from .arguments import Footprint, Inputs, Kind, Outcome, sums
 from .plain import adds_own
 
 _PLACES = Place.SOURCE, Place.EDGE
+_FOOTPRINT = Footprint(1, 1)
+_ABSENT = (None,) * (MAX_OPERANDS - len(_PLACES))
+
+
+class _Pass:
+    """Some results of a table at the sources and one for the edges, from a single launch."""
+
+    def __init__(self, results: list[Result]) -> None:
+        self.formulas = Formulas(results, _PLACES)
+        (self._launch,) = schedule(results, _PLACES, torch.float32).launches
+        self._run = native.formulas[len(results)]
+
+    def below_autograd(self, edges: Edges, *tensors: Tensor) -> Sequence[Tensor]:
+        program, (first, second), count, *_ = self._launch
+        with SkipVersioning():
+            made = self._run(tensors[first], tensors[second], *_ABSENT, *edges, (), program)
+        return (made,) if count == 1 else made
 
 
 @cache
-def _forward(dtype: torch.dtype, records: bool) -> Formulas:
+def _forward(dtype: torch.dtype, records: bool) -> _Pass:
     row = operand(0) + operand(1)
     total = Result(apply("relu", row), Place.TARGET, dtype)
     is_off = Result(apply("le", row, 0), Place.EDGE, torch.bfloat16)
-    return Formulas([total, is_off] if records else [total], _PLACES)
+    return _Pass([total, is_off] if records else [total])
 
 
 @cache
-def _backward(*dtypes: torch.dtype | None) -> Formulas:
+def _backward(*dtypes: torch.dtype | None) -> _Pass:
     """On the reversed edges, the gradients of those of ``x`` and ``e`` that have a dtype here."""
     passed = apply("where", operand(1), 0, operand(0))
     wanted = zip((Place.TARGET, Place.EDGE), dtypes)
-    return Formulas([Result(passed, into, dtype) for into, dtype in wanted if dtype], _PLACES)
+    return _Pass([Result(passed, into, dtype) for into, dtype in wanted if dtype])
 
 
 def _run(x: Tensor, e: Tensor, eps: Tensor | None, edges: Edges, records: bool) -> Any:
     """The sums, a copy of ``eps``, and if it ``records`` where the relu was off."""
-    out, *is_off = _forward(torch.promote_types(x.dtype, e.dtype), records)(edges, x, e)
-    return out, None if eps is None else add_own_(out, x, eps), *is_off
+    dtype = x.dtype if x.dtype is e.dtype else torch.promote_types(x.dtype, e.dtype)
+    out, *is_off = _forward(dtype, records).below_autograd(edges, x, e)
+    return out, None if eps is None else native.add_own_(out, x, eps), *is_off
 
 
 class _Sums(EagerFunction):
@@ -60,13 +80,16 @@ class _Sums(EagerFunction):
     def backward(ctx: Any, grad: Tensor) -> Any:
         sources, targets, is_off, eps = ctx.saved_tensors
         x_dtype, e_dtype, num_sources = ctx.state
-        edges = layer_edges(targets, sources, grad.shape[0], num_sources, strict=False)
-        results = _backward(x_dtype, e_dtype)(edges, grad, is_off)
-        if x_dtype and eps is not None:
-            if torch.is_grad_enabled() or not in_plain_eager_mode():
+        edges = native.layer_edges(targets, sources, grad.shape[0], num_sources, strict=False)
+        gradients = _backward(x_dtype, e_dtype)
+        if torch.is_grad_enabled() or not in_plain_eager_mode():
+            results: Any = gradients.formulas(edges, grad, is_off)
+            if x_dtype and eps is not None:
                 results[0] = results[0] + (1 + eps) * grad
-            else:
-                add_own_(results[0], grad, eps)
+        else:
+            results = gradients.below_autograd(edges, grad, is_off)
+            if x_dtype and eps is not None:
+                native.add_own_(results[0], grad, eps)
         return results[0] if x_dtype else None, results[-1] if e_dtype else None, None, None
 
 
@@ -76,13 +99,13 @@ def _gine(layer: Any, given: Inputs, e: Any, size: Any) -> Outcome:
         return "another aggregation, or features of another kind on the edges"
     if x.shape[1] != (e.shape[1] if linear is None else linear.weight.shape[0]):
         return "sizes that do not fit"
-    if reason := given.why_not("rectified", x.shape[1], size):
+    if reason := given.why_not("rectified", x.shape[1], _FOOTPRINT, size):
         return reason
     if linear is not None:
         e = linear(e)
     eps, ends = layer.eps, given.edge_index.unbind()
-    edges = layer_edges(ends[0], ends[1], given.num_sources, given.num_targets)
-    is_added = adds_own(eps, given) and torch.promote_types(x.dtype, e.dtype) is x.dtype
+    edges = native.layer_edges(ends[0], ends[1], given.num_sources, given.num_targets)
+    is_added = adds_own(eps, given) and (e.dtype is x.dtype or e.itemsize < x.itemsize)
     if torch.is_grad_enabled() and (x.requires_grad or e.requires_grad):
         out = _Sums.apply(x, e, eps if is_added else None, (edges, ends))
     else:

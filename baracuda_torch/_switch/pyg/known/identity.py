@@ -39,7 +39,6 @@ _PARTS = (
     ),
 )
 _PART_OVERRIDES = "forward", "reduce", "weight", "bias"
-_PART_TYPES = frozenset((Linear, ModuleList, *_AGGREGATIONS))
 _hooks_of = itemgetter(
     "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"
 )
@@ -50,7 +49,7 @@ _CALLED_AS_IT_IS = "nn"  # The network of a GIN layer, which is the user's.
 class Identity:
     def __init__(self, kind: Kind) -> None:
         self._kind = kind
-        self._overrides = frozenset((*_METHODS, *kind.methods, *_GENERATED.values(), "bias", "att"))
+        self._overrides = *_METHODS, *kind.methods, *_GENERATED.values(), "bias", "att"
         # Owners, names, what these held when they were vetted, and the verdict.
         self._vetted: tuple[Any, Any, Any, bool] = [kind], ["run"], [None], False
 
@@ -60,14 +59,16 @@ class Identity:
             self._vetted = *self._bindings(), self.digest() in DIGESTS
             is_known = self._vetted[3]
         state = vars(layer)
-        if not is_known or not self._overrides.isdisjoint(state):
+        if not is_known or not state.keys().isdisjoint(self._overrides):
             return "code that we do not know"
         if state["flow"] != "source_to_target" or state["node_dim"] not in (0, -2):
             return "another flow or node_dim"
         parts = state["_modules"]
         if type(parts.get("aggr_module")) not in _AGGREGATIONS:
             return "another aggregation"
-        return None if _are_plain(state) else "hooks on its parts, or parts of another kind"
+        if not _PARAMETER_TYPES.issuperset(map(type, state["_parameters"].values())):
+            return "parameters of another kind"
+        return None if _are_plain(parts) else "hooks on its parts, or parts of another kind"
 
     def digest(self) -> str:
         """Of the source of all that the layer would run."""
@@ -98,17 +99,20 @@ class Identity:
         return owners, names, [getattr(owner, name, None) for owner, name in places]
 
 
-def _are_plain(state: dict[str, Any]) -> bool:
-    """Whether a module's parameters are ordinary tensors, and its parts stock and unwatched."""
-    if not _PARAMETER_TYPES.issuperset(map(type, state["_parameters"].values())):
-        return False
-    for name, part in state["_modules"].items():
+def _are_plain(parts: dict[str, Any]) -> bool:
+    """Whether these modules are stock and unwatched, and their parameters ordinary tensors."""
+    for name, part in parts.items():
         if part is None or name == _CALLED_AS_IT_IS:
             continue
-        inner = vars(part)
-        if type(part) not in _PART_TYPES or any(_hooks_of(inner)) or not _are_plain(inner):
+        kind, state = type(part), vars(part)
+        if any(_hooks_of(state)) or not state.keys().isdisjoint(_PART_OVERRIDES):
             return False
-        if not inner.keys().isdisjoint(_PART_OVERRIDES):
+        if kind is Linear:
+            if not _PARAMETER_TYPES.issuperset(map(type, state["_parameters"].values())):
+                return False
+        elif kind not in _AGGREGATIONS and not (
+            kind is ModuleList and _are_plain(state["_modules"])
+        ):
             return False
     return True
 

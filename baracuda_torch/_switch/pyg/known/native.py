@@ -36,6 +36,7 @@ _layer_edges = _direct("_layer_edges")
 _spoil_hopeless = _direct("_spoil_hopeless_")
 # These have gradients of their own, so call them below autograd.
 edge_dot = _direct("_edge_dot")
+formulas = {1: _direct("_formula"), 2: _direct("_formula2")}  # by the number of results
 gated_sum = _direct("_gated_sum")
 gatv2_score = _direct("_gatv2_score")
 

@@ -8,7 +8,7 @@ from torch_geometric import nn
 
 from ...._ops.aggregate import sum_messages
 from ...._ops.edges import Edges
-from .arguments import Inputs, Kind, Outcome, inputs_of, sums
+from .arguments import Footprint, Inputs, Kind, Outcome, inputs_of, sums
 from .hops import Hops
 from .native import layer_edges, normalised_edges
 
@@ -16,7 +16,10 @@ from .native import layer_edges, normalised_edges
 def _why_not(layer: Any, given: Inputs, weight: Any, row: int, loops: bool) -> str | None:
     if given.is_pair or not sums(layer):
         return "a pair of tensors, or another aggregation"
-    return given.why_not_weights(weight) or given.why_not("loops" if loops else "hop", row)
+    is_weighted = weight is not None or vars(layer).get("normalize", True)
+    footprint = Footprint(2 if is_weighted else 1, 1, loops)
+    kind = "loops" if loops else "hop"
+    return given.why_not_weights(weight) or given.why_not(kind, row, footprint)
 
 
 def _cached(layer: Any, given: Inputs, weight: Any) -> tuple[Any, Any, bool]:

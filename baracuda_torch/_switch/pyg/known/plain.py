@@ -6,8 +6,16 @@ from torch import Tensor
 from torch.nn.functional import normalize
 from torch_geometric import nn
 
-from .arguments import Inputs, Kind, Outcome, sums
+from .arguments import Footprint, Inputs, Kind, Outcome, sums
 from .hops import Hops
+
+
+# We may copy a table to align its rows. For a mean, PyTorch Geometric makes one more too.
+_SUM, _MEAN = Footprint(1, 1), Footprint(1, 0)
+
+
+def _why_not(layer: Any, given: Inputs, size: Any) -> str | None:
+    return given.why_not("hop", given.x.shape[1], _SUM if sums(layer) else _MEAN, size)
 
 
 def _hops(layer: Any, given: Inputs, weight: Tensor | None = None) -> Hops:
@@ -17,7 +25,7 @@ def _hops(layer: Any, given: Inputs, weight: Tensor | None = None) -> Hops:
 
 def _sage(layer: Any, given: Inputs, size: Any) -> Outcome:
     x = given.x
-    if reason := given.why_not("hop", x.shape[1], size):
+    if reason := _why_not(layer, given, size):
         return reason
     if layer.project and hasattr(layer, "lin"):
         x = layer.lin(x).relu()
@@ -28,14 +36,14 @@ def _sage(layer: Any, given: Inputs, size: Any) -> Outcome:
 
 
 def _graph_conv(layer: Any, given: Inputs, weight: Any, size: Any) -> Outcome:
-    if reason := given.why_not_weights(weight) or given.why_not("hop", given.x.shape[1], size):
+    if reason := given.why_not_weights(weight) or _why_not(layer, given, size):
         return reason
     return (layer.lin_rel(_hops(layer, given, weight)(given.x)) + layer.lin_root(given.own),)
 
 
 def _gin(layer: Any, given: Inputs, size: Any) -> Outcome:
     x = given.x
-    if reason := given.why_not("hop", x.shape[1], size):
+    if reason := _why_not(layer, given, size):
         return reason
     if adds_own(eps := layer.eps, given):
         return (layer.nn(_hops(layer, given)(x, eps)),)

@@ -1,5 +1,6 @@
 """RGCN: one sum fills a table of nodes x relations, and one matrix product reads it."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from .native import layer_edges
 # Each pass over the edges takes about as long as PyTorch Geometric takes for this many relations.
 _FEWEST_RELATIONS_IN_A_PASS = 4
 # The bytes of a pass beside its table: of the ids and their grouping, and for each row.
-_EDGE_BYTES, _ROW_BYTES = 56, 8
+_EDGE_BYTES, _ROW_BYTES = 80, 8
 
 
 class _Table(NamedTuple):
@@ -82,7 +83,7 @@ def _span(layer: Any, given: Inputs, dtype: torch.dtype) -> int:
     count, row = layer.num_relations, given.x.shape[1] * dtype.itemsize
     edges, targets = given.num_edges, given.num_targets
     # It works on one relation at a time, but keeps each one's sums and ids for the gradients.
-    spare = 2 * targets * row + edges * row // count
+    spare = targets * row + edges * row // count
     if torch.is_grad_enabled() and layer.weight.requires_grad:
         spare += count * targets * row + 16 * edges * given.x.requires_grad
     spare -= _EDGE_BYTES * edges + given.num_sources * row
@@ -108,7 +109,7 @@ def _why_not(layer: Any, given: Inputs, relations: Any) -> str | None:
         return "features that do not fit the weights"
     if known_to_be_bad(relations, layer.num_relations):
         return "an id out of range"
-    return given.why_not("relations", x.shape[1])
+    return given.why_not("relations", x.shape[1], None)
 
 
 def _rgcn(layer: Any, given: Inputs, relations: Any) -> Outcome:
@@ -118,6 +119,7 @@ def _rgcn(layer: Any, given: Inputs, relations: Any) -> Outcome:
     span = _span(layer, given, dtype)
     if span < min(count, _FEWEST_RELATIONS_IN_A_PASS):
         return "its table would take more memory"
+    span = math.ceil(count / math.ceil(count / span))  # Passes of one size take the least.
     sizes = given.num_sources, given.num_targets, count
     if relations.is_cuda:  # PyTorch's own check that the ids are in range, with no wait.
         for ids, size in zip((*given.edge_index, relations), sizes):
