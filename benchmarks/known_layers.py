@@ -18,26 +18,26 @@ from .harness.timing import Meter
 from .thresholds import seconds
 
 RELATIONS, EDGE_FEATURES = 16, 4
-# name: the row of the thresholds, and the layer for a width
+KINDS = "hop", "rectified", "normalised", "attention", "relations"  # in the names of the rows
+# name: the layer for a width
 LAYERS = {
-    "GIN": ("hop", lambda width: pyg.GINConv(nn.Identity())),
-    "SAGE": ("hop", lambda width: pyg.SAGEConv(width, width)),
-    "LGConv": ("hop", lambda width: pyg.LGConv()),
-    "GINE": ("rectified", lambda width: pyg.GINEConv(nn.Identity())),
-    "GCN": ("loops", lambda width: pyg.GCNConv(width, width)),
-    "GAT": ("attention with loops", lambda width: pyg.GATConv(width, width // 2, 2)),
-    "GATv2": ("attention with loops", lambda width: pyg.GATv2Conv(width, width // 2, 2)),
-    "Transformer": ("attention", lambda width: pyg.TransformerConv(width, width // 2, 2)),
-    "with features": (
-        "attention with features",
-        lambda width: pyg.TransformerConv(width, width // 2, 2, edge_dim=EDGE_FEATURES),
+    "GIN": lambda width: pyg.GINConv(nn.Identity()),
+    "SAGE": lambda width: pyg.SAGEConv(width, width),
+    "LGConv": lambda width: pyg.LGConv(),
+    "GINE": lambda width: pyg.GINEConv(nn.Identity()),
+    "GCN": lambda width: pyg.GCNConv(width, width),
+    "GAT": lambda width: pyg.GATConv(width, width // 2, 2),
+    "GATv2": lambda width: pyg.GATv2Conv(width, width // 2, 2),
+    "Transformer": lambda width: pyg.TransformerConv(width, width // 2, 2),
+    "with features": lambda width: pyg.TransformerConv(
+        width, width // 2, 2, edge_dim=EDGE_FEATURES
     ),
-    "RGCN": ("relations", lambda width: pyg.RGCNConv(width, width, RELATIONS)),
+    "RGCN": lambda width: pyg.RGCNConv(width, width, RELATIONS),
 }
 
 
 def _step(name: str, width: int, edges: int, degree: int, device: str) -> Callable[[], object]:
-    nodes, layer = max(edges // degree, 2), LAYERS[name][1](width).to(device)
+    nodes, layer = max(edges // degree, 2), LAYERS[name](width).to(device)
     with torch.device(device):
         inputs = [torch.randn(nodes, width, requires_grad=True), torch.randint(nodes, (2, edges))]
         if name == "RGCN":
@@ -73,8 +73,9 @@ def main() -> None:
     parser.add_argument("--degree", type=int, default=12)
     parser.add_argument("--layers", nargs="+", choices=LAYERS, default=LAYERS)
     options = parser.parse_args()
-    for kind, _ in LAYERS.values():
-        thresholds.THRESHOLDS[kind][options.device] = [thresholds.Least(0)]
+    for name, by_device in thresholds.THRESHOLDS.items():
+        if any(kind in name for kind in KINDS):
+            by_device[options.device] = [thresholds.Least(0)]
     print(f"{'edges, as powers of 2':<28}" + "".join(f"{p:>11}" for p in options.powers))
     for name in options.layers:
         for width in options.widths:

@@ -16,6 +16,7 @@ class Least(NamedTuple):
 # them: these come from an H100, and from 2 CPU threads. In a model that is bound by the host a call
 # costs more than in that loop, so the GPU's lie above the point where we draw level.
 _GPU_GATHERS = [Least(2**24, 2), Least(2**21, 4, longest_row=32)]
+_GPU_HOPS = [Least(2**25), Least(2**24, longest_row=32), Least(2**22, longest_row=8)]
 THRESHOLDS: dict[str, dict[str, list[Least]]] = {
     "gather": {"cuda": _GPU_GATHERS, "cpu": [Least(2**15, longest_row=8)]},
     "index": {"cuda": _GPU_GATHERS, "cpu": [Least(2**14)]},
@@ -32,14 +33,16 @@ THRESHOLDS: dict[str, dict[str, list[Least]]] = {
     "rank": {"cuda": [Least(2**20), Least(2**16, 2**14)], "cpu": [Least(2**13)]},
     "quantile": {"cuda": [Least(2**23)], "cpu": [Least(2**14)]},
     "layer": {"cuda": [Least(2**25, 4)], "cpu": [Least(2**17, 8)]},
-    # Known layers: a sum over neighbours, GINE's, one that adds self-loops, attention, and RGCN.
-    "hop": {"cuda": [Least(0, 8)], "cpu": [Least(2**17, 8)]},
-    "rectified": {"cuda": [Least(0, 8)], "cpu": []},
-    "loops": {"cuda": [Least(0)], "cpu": [Least(2**17, 4)]},
-    "attention": {"cuda": [Least(0, 8)], "cpu": [Least(2**17, 8)]},
-    "attention with loops": {"cuda": [Least(0)], "cpu": [Least(2**17, 8)]},
-    "attention with features": {"cuda": [Least(0, 8)], "cpu": [Least(2**19, 64)]},
-    "relations": {"cuda": [Least(0, 4)], "cpu": [Least(2**17, 8)]},
+    # Known layers, which `python -m benchmarks.known_layers` measures on an H200. A hop is a sum
+    # over neighbours, and "rectified" is GINE's. A graph is small if one launch groups it.
+    "small hop": {"cuda": [Least(0)], "cpu": [Least(2**14, 8)]},
+    "hop": {"cuda": _GPU_HOPS, "cpu": [Least(2**14, 8)]},
+    "rectified": {"cuda": _GPU_HOPS, "cpu": []},
+    "normalised": {"cuda": [Least(0)], "cpu": [Least(0, 4)]},
+    "attention": {"cuda": [Least(0)], "cpu": [Least(0, 8)]},
+    "attention with loops": {"cuda": [Least(0)], "cpu": [Least(0, 8)]},
+    "attention with features": {"cuda": [Least(2**26)], "cpu": [Least(2**19, 64)]},
+    "relations": {"cuda": [Least(0)], "cpu": [Least(0, 8)]},
     "pooling": {"cuda": [Least(2**16)], "cpu": [Least(2**12)]},
     # One way for each device. Its elements are for each call that fusing adds, groupings included.
     "compiled": {"cuda": [Least(2**26, 16)], "cpu": [Least(2**15, 8)]},

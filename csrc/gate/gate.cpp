@@ -12,6 +12,7 @@
 
 #include "gathers.h"
 #include "kernel.h"
+#include "nodes.h"
 #include "quantile.h"
 #include "scatters.h"
 
@@ -95,6 +96,8 @@ const char* gate_operator(int door) {
 
 bool gate_sums(int door) { return doors[door].sums; }
 bool gate_is_composite(int door) { return doors[door].is_composite; }
+
+void gate_define_nodes() { nodes::define(); }
 
 void gate_set_deterministic(bool on) { deterministic = on; }
 

@@ -1,5 +1,4 @@
 // What a Graph is made with: its own copy of the edges, and their adjacency in one direction.
-#include "graph/layers.h"
 #include "graph/operators.h"
 #include "grouping/kernels.h"
 
@@ -57,11 +56,10 @@ Tensor grouped(const Call& call, const Operand& sources, const Operand& targets,
   const bool wide = sources.dtype == DType::kInt64;
   const Operand flat = call.allocate({Adjacency::size(size.edges, num_targets)}, sources.dtype);
   if constexpr (kHasCuda) {
-    if (call.stream.target.cuda && !wide &&
-        gpu::is_small(size.edges, num_targets, call.stream.target)) {
-      // The sources are valid already, so any bound will do.
-      const GraphSize bounds{INT32_MAX, num_targets, size.edges};
-      const EdgeList list{{sources.indices()}, {targets.indices()}, size.edges, false, bounds};
+    // The sources are valid already, so any bound will do.
+    const GraphSize bounds{INT32_MAX, num_targets, size.edges};
+    const EdgeList list{{sources.indices()}, {targets.indices()}, size.edges, false, bounds};
+    if (call.stream.target.cuda && !wide && gpu::is_small(list, false, call.stream.target)) {
       gpu::group_small(call.stream, list, {nullptr, nullptr, int32s(flat.tensor), nullptr});
       return flat.tensor;
     }
@@ -113,8 +111,8 @@ LayerGraph group_layer(const Tensor& source_ids, const Tensor& target_ids, int64
   const bool wide = needs_wide_positions(std::max({num_sources, num_targets, edges}));
   const DType dtype = wide ? DType::kInt64 : DType::kInt32;
   if constexpr (kHasCuda) {
-    const int64_t nodes = std::max(num_targets, options.both_ways * num_sources);
-    if (call.stream.target.cuda && !wide && gpu::is_small(edges, nodes, call.stream.target)) {
+    if (call.stream.target.cuda && !wide &&
+        gpu::is_small(list, options.both_ways, call.stream.target)) {
       LayerGraph out;
       const auto room = [&](std::optional<Tensor>& part, bool is_wanted, int64_t size) {
         return is_wanted ? int32s(part.emplace(call.allocate({size}, dtype).tensor)) : nullptr;

@@ -1,4 +1,4 @@
-// Launchers for the switch's known layers, and the grouping of a small graph in one launch.
+// Launchers for the switch's known layers, and for small graphs, which take one launch.
 #pragma once
 
 #include <cmath>
@@ -43,23 +43,71 @@ struct SmallGraph {
   int32_t *sources, *targets, *by_target, *by_source;
 };
 
-// For each edge, one over its target's degree, or over the root of the product of both ends'.
-struct DegreeWeights {
+// Each of these steps has `at<T>(i)`, which run_step() calls for every i below a count.
+
+// For each edge, one over the root of the product of both ends' degrees.
+struct GcnWeights {
   Indices sources, targets, offsets;
   int64_t nodes;
-  bool symmetric;
-
-  template <class A>
-  BARACUDA_INLINE A degree(int64_t node) const {
-    return static_cast<A>(in_range(node, nodes) ? offsets[node + 1] - offsets[node] : 0);
-  }
+  void* out;
 
   template <class T>
-  BARACUDA_INLINE void write(int64_t edge, T* out) const {
+  BARACUDA_INLINE void at(int64_t edge) const {
     using A = Accumulator<T>;
-    const A own = degree<A>(targets[edge]);
-    const A divisor = symmetric ? std::sqrt(own * degree<A>(sources[edge])) : own;
-    out[edge] = static_cast<T>(divisor > 0 ? 1 / divisor : A{0});
+    const A product = static_cast<A>(degree(sources[edge])) * static_cast<A>(degree(targets[edge]));
+    static_cast<T*>(out)[edge] = static_cast<T>(product > 0 ? 1 / std::sqrt(product) : A{0});
+  }
+
+  BARACUDA_INLINE int64_t degree(int64_t node) const {
+    return in_range(node, nodes) ? offsets[node + 1] - offsets[node] : 0;
+  }
+};
+
+// For each target, the share that one of its edges has in a mean, as an accumulator.
+struct MeanShares {
+  Indices offsets;
+  void* out;
+
+  template <class T>
+  BARACUDA_INLINE void at(int64_t target) const {
+    using A = Accumulator<T>;
+    const int64_t degree = offsets[target + 1] - offsets[target];
+    static_cast<A*>(out)[target] = 1 / static_cast<A>(degree > 0 ? degree : 1);
+  }
+};
+
+// For each edge, its source's scale times its weight, if any. Only that is no accumulator.
+struct ScaledWeights {
+  Indices sources;
+  int64_t nodes;
+  const void *scales, *weights;
+  void* out;
+
+  template <class T>
+  BARACUDA_INLINE void at(int64_t edge) const {
+    using A = Accumulator<T>;
+    const int64_t source = sources[edge];
+    const A scale = in_range(source, nodes) ? static_cast<const A*>(scales)[source] : A{0};
+    const A weight = weights ? static_cast<A>(static_cast<const T*>(weights)[edge]) : A{1};
+    static_cast<A*>(out)[edge] = scale * weight;
+  }
+};
+
+// For each head of each target: if all its scores are -inf, makes the first of them NaN.
+struct HopelessScores {
+  Adjacency graph;
+  int64_t heads;
+  void* scores;
+
+  template <class T>
+  BARACUDA_INLINE void at(int64_t item) const {
+    using A = Accumulator<T>;
+    const Places places = graph.places_of(item / heads);
+    for (uint32_t place = places.end; place > places.begin; --place) {
+      T& score = static_cast<T*>(scores)[graph.edge_at(place - 1) * heads + item % heads];
+      if (static_cast<A>(score) != -INFINITY) return;
+      if (place - 1 == places.begin) score = static_cast<T>(A{NAN});
+    }
   }
 };
 
@@ -84,38 +132,44 @@ struct OwnRows {
   }
 };
 
-// Where all of a target's scores for a head are -inf, makes the first of them NaN.
-template <class T>
-BARACUDA_INLINE void spoil_if_hopeless(const Adjacency& graph, int64_t target, int64_t head,
-                                       int64_t heads, T* scores) {
-  using A = Accumulator<T>;
-  const Places places = graph.places_of(target);
-  for (uint32_t place = places.end; place > places.begin; --place) {
-    T& score = scores[graph.edge_at(place - 1) * heads + head];
-    if (static_cast<A>(score) != -INFINITY) return;
-    if (place - 1 == places.begin) score = static_cast<T>(A{NAN});
-  }
-}
+// What an edge sends, from its source's row x and its own entry of `by_edge`.
+enum class Message {
+  kWeighted,   // x times a number, if there is one, and times its source's scale
+  kRectified,  // relu(x + a row); `out_edges` gets a byte for each column, set where that is 0
+  kGated,      // x where such a byte is clear; `out_edges` gets the message
+};
+
+// The sum of a small graph's messages at each target. All but `x` and `out` may be null.
+struct SmallHop {
+  Ids sources, targets;
+  GraphSize size;
+  int64_t width;
+  DType dtype;
+  Message message;
+  const void *x, *by_edge, *scales, *eps;  // eps: see OwnRows
+  void *out, *out_edges, *eps_copy;
+  void* shares;  // Asks for the mean, and gets its MeanShares.
+};
 
 namespace cpu {
+template <class Step>
+void run_step(const Step& step, int64_t count, DType dtype);
 void add_own(const OwnRows& rows);
 void copy_edges(const EdgeList& list, MutableIndices sources, MutableIndices targets);
-void weigh_edges(const DegreeWeights& weights, int64_t edges, DType dtype, void* out);
-void spoil_hopeless(const Adjacency& graph, int64_t heads, DType dtype, void* scores);
 }  // namespace cpu
 
 namespace gpu {
+template <class Step>
+void run_step(const Stream& stream, const Step& step, int64_t count, DType dtype);
 void add_own(const Stream& stream, const OwnRows& rows);
 void copy_edges(const Stream& stream, const EdgeList& list, MutableIndices sources,
                 MutableIndices targets);
-void weigh_edges(const Stream& stream, const DegreeWeights& weights, int64_t edges, DType dtype,
-                 void* out);
-void spoil_hopeless(const Stream& stream, const Adjacency& graph, int64_t heads, DType dtype,
-                    void* scores);
 
-// Whether group_small() takes so many edges, grouped among so many nodes.
-bool is_small(int64_t edges, int64_t nodes, const Target& target);
+// Each of these says whether the next takes a problem.
+bool is_small(const EdgeList& list, bool both_ways, const Target& target);
 void group_small(const Stream& stream, const EdgeList& list, const SmallGraph& out);
+bool is_small_hop(const GraphSize& size, int64_t row_bytes, const Target& target);
+void small_hop(const Stream& stream, const SmallHop& hop);
 }  // namespace gpu
 
 }  // namespace baracuda

@@ -11,6 +11,7 @@ import torch
 from switch.both_ways import assert_unchanged, calls, with_gradients
 from torch.autograd import forward_ad
 from torch.nn import Linear
+from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
 from torch_geometric import nn
 
@@ -148,11 +149,31 @@ def test_values_and_gradients_are_unchanged(name, variant, device):
 @pytest.mark.parametrize("way", ["small", "large"])
 def test_attention_with_long_targets(name, variant, way, device, monkeypatch):
     if way == "large":
-        monkeypatch.setattr("baracuda_torch._switch.pyg.known.attending._MOST_EDGES", 0)
+        monkeypatch.setattr("baracuda_torch._switch.pyg.known.attending._MOST_SCORES", 0)
     case = Case(name, variant, device)
     case.edges, case.pair_edges = (x.repeat(1, 50) for x in (case.edges, case.pair_edges))
     case.edges[1, E:-E] //= 4
     assert_unchanged(case.step)
+    assert whole() == 1
+
+
+@every_layer
+def test_a_graph_that_takes_several_launches(name, device):
+    case = Case(name, 0, device)
+    case.edges, case.kinds = case.edges.repeat(1, 940), case.kinds.repeat(940)
+    if name == "GINEConv":
+        case.features = case.features.detach().repeat(940, 1)
+    if name == "RGCNConv":  # Enough nodes that its table has room.
+        case.wide = case.wide.detach().repeat(300, 1)
+
+    def twice():
+        out = case.layer(*case.arguments()).square().sum()
+        return [
+            torch.autograd.grad(out, case.trained(), retain_graph=True, allow_unused=True)
+            for _ in "12"
+        ]
+
+    assert_unchanged(twice)
     assert whole() == 1
 
 
@@ -190,24 +211,43 @@ def test_values_and_two_derivatives_are_unchanged(name, variant, device):
 
 
 @every_case
-@pytest.mark.parametrize("mode", ["inference", "autocast", "16-bit inputs", "bfloat16"])
-def test_modes_and_dtypes_are_unchanged(name, variant, mode, device):
+def test_inference_is_unchanged(name, variant, device):
+    case = Case(name, variant, device)
+    assert_unchanged(torch.inference_mode()(lambda: case.layer.eval()(*case.arguments())))
+    # Only in training does PyTorch Geometric hold the sums of all relations at once.
+    assert whole() == (name != "RGCNConv")
+
+
+@every_case
+@pytest.mark.parametrize("mode", ["autocast", "16-bit inputs", "bfloat16"])
+def test_16_bits_keep_their_dtypes_and_accuracy(name, variant, mode, device):
     case = Case(name, variant, device, torch.bfloat16 if mode == "bfloat16" else torch.float32)
+    case.layer.eval()
     if mode == "16-bit inputs":
         case.x, case.wide = (x.detach().bfloat16() for x in (case.x, case.wide))
 
-    def program():
-        if mode == "inference":
-            with torch.inference_mode():
-                return case.layer.eval()(*case.arguments())
+    def results(layer, arguments):
         with torch.autocast(device, torch.bfloat16, enabled=mode != "bfloat16"):
-            out = case.layer(*case.arguments())
-        return with_gradients(out, case.trained())
+            out = layer(*arguments)
+        _, gradients = with_gradients(out, [*case.leaves, *layer.parameters()])
+        return [out, *(x for x in gradients if x is not None)]
 
-    # In 16 bits PyTorch rounds every partial sum.
-    assert_unchanged(program, **{} if mode == "inference" else {"atol": 0.15, "rtol": 0.05})
-    # Only in training does PyTorch Geometric hold the sums of all relations at once.
-    assert whole() == ((name, mode) != ("RGCNConv", "inference"))
+    wide = tree_map_only(
+        lambda x: torch.is_tensor(x) and x.is_floating_point(),
+        torch.Tensor.double,
+        case.arguments(),
+    )
+    exact, stock = (
+        results(copy.deepcopy(case.layer).double(), wide),
+        results(case.layer, case.arguments()),
+    )
+    with bt.enable():
+        ours = results(case.layer, case.arguments())
+    assert whole() == 1 and [x.dtype for x in ours] == [x.dtype for x in stock]
+    scale = max(x.norm() for x in exact)  # Some gradients are 0 but for rounding.
+    for actual, theirs, truth in zip(ours, stock, exact, strict=True):
+        allowed = 2 * (theirs - truth).norm() + 0.03 * truth.norm() + 0.002 * scale
+        assert (actual - truth).norm() <= allowed
 
 
 @every_case
@@ -254,9 +294,9 @@ def test_values_that_are_not_finite_spread_alike(name, value, device):
     assert whole() == 1
 
 
-@pytest.mark.parametrize("most_edges", [0, 1000])
-def test_a_target_whose_scores_all_overflow_is_nan(most_edges, device, monkeypatch):
-    monkeypatch.setattr("baracuda_torch._switch.pyg.known.attending._MOST_EDGES", most_edges)
+@pytest.mark.parametrize("most_scores", [0, 1000])
+def test_a_target_whose_scores_all_overflow_is_nan(most_scores, device, monkeypatch):
+    monkeypatch.setattr("baracuda_torch._switch.pyg.known.attending._MOST_SCORES", most_scores)
     case = Case("GATConv", 0, device)
     case.layer.lin.weight.data.fill_(1)
     case.layer.att_dst.data.fill_(-1e300)

@@ -154,7 +154,8 @@ def traced_only(any_size, monkeypatch):
     for kind in (
         "hop",
         "rectified",
-        "loops",
+        "small hop",
+        "normalised",
         "attention",
         "attention with loops",
         "attention with features",

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
+from ..._core import nodes
 from ..._core.native import native_op
 from ..._core.torch_private import hidden_from_dynamo
 from ..._core.tracing import dispatch
@@ -59,6 +60,12 @@ def weighted_sum(
 ) -> Tensor:
     """``aggregate``, on ``edges`` that were just made from these ``sources`` and ``targets``."""
     is_trained = weight is not None and weight.requires_grad
+    if nodes.hop and (weight is None or weight.dtype is x.dtype):  # These cost less host time.
+        if is_trained and not mean:
+            return nodes.weighted_sum(x, weight, *edges)
+        if not is_trained and x.dim() == 2 and (weight is None or weight.dim() == 1):
+            graph = sources, targets, edges.by_target, edges.num_targets
+            return nodes.hop(x, weight, None, *graph, mean, True, None, True)[0]
     if (
         is_trained
         or edges.by_source is not None

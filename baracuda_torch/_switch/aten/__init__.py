@@ -8,6 +8,7 @@ from contextlib import ExitStack
 
 import torch
 
+from ..._core import nodes
 from ..._core.native import ops
 from .. import report, settings, thresholds
 from .gate import ORIGIN, Gate, Operator
@@ -60,6 +61,8 @@ def _gate() -> Gate | str:
             warnings.simplefilter("always")  # Never an error: the program still runs.
             warnings.warn(f"baracuda_torch: {problem}", RuntimeWarning, stacklevel=1)
         return problem
+    if nodes.hop is None:
+        gate.define_nodes()
     report.sources.append(functools.partial(_counts, gate))
     return gate
 

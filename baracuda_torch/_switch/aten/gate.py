@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import torch
 
-from ..._core import native
+from ..._core import native, nodes
 from ..report import Line
 from ..thresholds import Least
 from . import recipe
@@ -53,6 +53,11 @@ class Gate:
 
     def open(self, operator: Operator, *, cpu: bool, cuda: bool) -> None:
         self._library.gate_open(operator.number, cpu, cuda)
+
+    def define_nodes(self) -> None:
+        """Only once in a process."""
+        self._library.gate_define_nodes()
+        nodes.find()
 
     def set_deterministic(self, on: bool) -> None:
         self._library.gate_set_deterministic(on)

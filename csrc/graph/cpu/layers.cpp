@@ -20,26 +20,18 @@ void copy_edges(const EdgeList& list, MutableIndices sources, MutableIndices tar
   });
 }
 
-void weigh_edges(const DegreeWeights& weights, int64_t edges, DType dtype, void* out) {
+template <class Step>
+void run_step(const Step& step, int64_t count, DType dtype) {
   switch_float(dtype, [&](auto zero) {
     using T = decltype(zero);
-    parallel_for(edges, 1, [weights, out](int64_t begin, int64_t end) {
-      for (int64_t edge = begin; edge < end; ++edge) weights.write(edge, static_cast<T*>(out));
+    parallel_for(count, 1, [step](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) step.template at<T>(i);
     });
   });
 }
-
-void spoil_hopeless(const Adjacency& graph, int64_t heads, DType dtype, void* scores) {
-  switch_float(dtype, [&](auto zero) {
-    using T = decltype(zero);
-    parallel_for(graph.target_count, heads, [&](int64_t begin, int64_t end) {
-      for (int64_t target = begin; target < end; ++target) {
-        for (int64_t head = 0; head < heads; ++head) {
-          spoil_if_hopeless(graph, target, head, heads, static_cast<T*>(scores));
-        }
-      }
-    });
-  });
-}
+template void run_step(const GcnWeights&, int64_t, DType);
+template void run_step(const MeanShares&, int64_t, DType);
+template void run_step(const ScaledWeights&, int64_t, DType);
+template void run_step(const HopelessScores&, int64_t, DType);
 
 }  // namespace baracuda::cpu

@@ -1,177 +1,178 @@
-// Groups a small graph in one launch, by one end or by both: a counting sort in which every block
-// reads all the edges. A block owns a window of targets, and each of its warps a stripe of the
-// edges. Skipped edges count as those of one more target. A last block writes the flags.
+// Groups a small graph in one launch, by one end or by both. Every block reads all the edges, and
+// sorts those of a window of targets. Skipped edges count as those of one more target. A last block
+// checks the ids, copies them and writes the flags.
+#include "graph/cuda/stripes.cuh"
 #include "graph/cuda/visits.cuh"
 #include "graph/layers.h"
 
 namespace baracuda::gpu {
 namespace {
 
-// Counters have 16 bits, and the last block needs one for every target.
-constexpr int kMaxEdges = UINT16_MAX, kCounters = kWindowWarps * kWindow;
-constexpr int kLoads = 4;  // that a lane has in flight
+static_assert(kWindow == kStripeThreads);
 
 struct Shared {
-  uint32_t pairs[kCounters / 2];  // [stripe][target]; an atomic takes two counters
+  StripeCounts<kWindow> counts;  // The last block has one of them for each target.
   VisitOrder order;
   int totals[kWindowWarps];
   int earlier;  // edges of the windows before this one
-
-  __device__ uint16_t& counter(int i) { return reinterpret_cast<uint16_t*>(pairs)[i]; }
-  __device__ void count(int i) { atomicAdd(&pairs[i / 2], 1u << (i % 2 * 16)); }
 };
 
-// The edges as they are grouped, which may be reversed.
+// The edges as they are grouped, which may be reversed. It means what its EdgeList means, but every
+// block goes through all the edges twice, so it takes the fewest instructions.
+template <class Id>
 struct Way {
-  struct Edge {
-    int number, source, target;
+  struct Loaded {
+    Id source, target;
   };
-  static constexpr int kAbsent = INT32_MAX;  // the target of a lane past the last edge
+  struct Edge {
+    int source, target;
+    bool strays;
+  };
 
-  const EdgeList& list;
-  bool reversed;
-  int edges, targets;
+  const Id *sources, *targets;
+  int source_count, target_count, given, edges;
+  bool loops;
 
-  __device__ Edge oriented(int number, EdgeList::Ends loaded) const {
-    if (number >= edges) return {number, -1, kAbsent};
-    const EdgeList::Ends ends = list.checked(number, loaded);
-    const int source = reversed ? ends.target : ends.source;
-    const int target = reversed ? ends.source : ends.target;
-    return {number, source, target < 0 ? targets : target};
+  __device__ Way(const EdgeList& list, bool reversed)
+      : sources(static_cast<const Id*>(reversed ? list.targets.data : list.sources.data)),
+        targets(static_cast<const Id*>(reversed ? list.sources.data : list.targets.data)),
+        source_count(reversed ? list.size.targets : list.size.sources),
+        target_count(reversed ? list.size.sources : list.size.targets),
+        given(list.given),
+        edges(list.size.edges),
+        loops(list.loops) {}
+
+  __device__ Loaded load(int number) const {
+    const Id node = number - given;
+    return number < given ? Loaded{sources[number], targets[number]} : Loaded{node, node};
   }
 
-  // Calls `visit` in all lanes of the warp, for 32 edges of its stripe at a time, in order.
+  __device__ Edge checked(int number, Loaded ends) const {
+    const bool fits = ends.source < Id(source_count) && ends.target < Id(target_count);
+    const bool is_dropped = loops && number < given && ends.source == ends.target;
+    if (fits && !is_dropped) return {int(ends.source), int(ends.target), false};
+    return {-1, target_count, !is_dropped};
+  }
+
   template <class Visit>
-  __device__ void walk_stripe(const Visit& visit) const {
-    const int length = round_up(ceil_div(edges, kWindowWarps), 32), lane = threadIdx.x % 32;
-    const int begin = threadIdx.x / 32 * length, end = min(begin + length, edges);
-    for (int first = begin; first < end; first += 32 * kLoads) {
-      EdgeList::Ends loaded[kLoads];
-#pragma unroll
-      for (int i = 0; i < kLoads; ++i) loaded[i] = list.load(min(first + 32 * i + lane, end - 1));
-#pragma unroll
-      for (int i = 0; i < kLoads; ++i) {
-        if (first + 32 * i < end) visit(oriented(first + 32 * i + lane, loaded[i]));
-      }
-    }
+  __device__ __forceinline__ void walk(const Visit& visit) const {
+    walk_stripe(
+        edges, [&](int number) { return load(number); },
+        [&](int number, Loaded ends, bool is_present) {
+          visit(number, checked(number, ends), is_present);
+        });
   }
 };
 
-__device__ void group_window(const Way& way, int window, const MutableAdjacency& out,
+template <class Id>
+__device__ void group_window(const Way<Id>& way, int window, const MutableAdjacency& out,
                              Shared& shared) {
-  const int first = window * kWindow, own = threadIdx.x, target = first + own;
-  const int stripe = threadIdx.x / 32 * kWindow, lane = threadIdx.x % 32;
+  const int first = window * kWindow, target = first + threadIdx.x;
   int earlier = 0;
-  way.walk_stripe([&](Way::Edge edge) {
-    earlier += edge.target < first;
-    if (unsigned(edge.target - first) < kWindow) shared.count(stripe + edge.target - first);
+  way.walk([&](int, auto edge, bool is_present) {
+    earlier += is_present && edge.target < first;
+    const int key = edge.target - first;
+    if (is_present && unsigned(key) < kWindow) shared.counts.count(key);
   });
   earlier = warp_inclusive_sum(earlier);
-  if (lane == 31) atomicAdd(&shared.earlier, earlier);
+  if (threadIdx.x % 32 == 31) atomicAdd(&shared.earlier, earlier);
   __syncthreads();
 
-  // Each count becomes the place of that stripe's first edge to that target.
-  int degree = 0;
-  for (int i = own; i < kCounters; i += kWindow) degree += shared.counter(i);
-  int place = shared.earlier + exclusive_sum(degree, shared.totals);
-  if (target <= way.targets) out.offsets.set(target, place);
-  for (int i = own; i < kCounters; i += kWindow) {
-    const int count = shared.counter(i);
-    shared.counter(i) = place;
-    place += count;
-  }
-  const int turn = shared.order.turn(target < way.targets, degree);  // Also a barrier.
-  if (target < way.targets) out.visits.set(first + turn, target);
+  const int degree = shared.counts.total(threadIdx.x);
+  const int start = shared.earlier + exclusive_sum(degree, shared.totals);
+  shared.counts.start_at(threadIdx.x, start);
+  const int turn = shared.order.turn(target < way.target_count, degree);  // Also a barrier.
+  if (target <= way.target_count) out.offsets.set(target, start);
+  if (target < way.target_count) out.visits.set(first + turn, target);
 
-  way.walk_stripe([&](Way::Edge edge) {
-    const bool is_own = unsigned(edge.target - first) < kWindow;
-    const unsigned owners = __ballot_sync(kWholeWarp, is_own);
-    if (is_own) {
-      const unsigned peers = __match_any_sync(owners, edge.target);
-      uint16_t& next = shared.counter(stripe + edge.target - first);
-      const int rank = __popc(peers & ((1u << lane) - 1)), at = next + rank;
-      __syncwarp(owners);
-      if (rank == 0) next = at + __popc(peers);
-      out.targets.set(at, edge.target);
-      out.edges.set(at, edge.number);
-      out.sources.set(at, edge.source);
-    }
-    __syncwarp();
+  way.walk([&](int number, auto edge, bool is_present) {
+    const int key = edge.target - first;
+    const bool is_own = is_present && unsigned(key) < kWindow;
+    const int place = shared.counts.take_place(is_own, key);
+    if (!is_own) return;
+    static_cast<int32_t*>(out.targets.data)[place] = edge.target;
+    static_cast<int32_t*>(out.edges.data)[place] = number;
+    static_cast<int32_t*>(out.sources.data)[place] = edge.source;
   });
 }
 
-// Also copies the ends, if `ends` has room for them.
-__device__ void write_flags(const Way& way, const SmallGraph& ends, const MutableAdjacency& out,
-                            Shared& shared) {
-  bool reordered = false, has_long = false;
-  way.walk_stripe([&](Way::Edge edge) {
-    if (edge.target == Way::kAbsent) return;
-    if (edge.target < way.targets) shared.count(edge.target);
-    if (ends.sources && !way.reversed) {
-      ends.sources[edge.number] = edge.source;
-      ends.targets[edge.number] = edge.source < 0 ? -1 : edge.target;
+// `sources` is null if the ends are not to be copied. Returns whether this thread met a bad id.
+template <class Id>
+__device__ bool write_flags(const Way<Id>& way, int32_t* sources, int32_t* targets,
+                            const MutableAdjacency& out, Shared& shared) {
+  bool strays = false, reordered = false, has_long = false;
+  way.walk([&](int number, auto edge, bool is_present) {
+    if (!is_present) return;
+    strays |= edge.strays;
+    if (edge.source >= 0) shared.counts.raise(edge.target);
+    if (sources) {
+      sources[number] = edge.source;
+      targets[number] = edge.source < 0 ? -1 : edge.target;
     }
-    if (const int before = edge.number - 1; !reordered && before >= 0) {
-      reordered = way.oriented(before, way.list.load(before)).target > edge.target;
+    if (const int before = number - 1; !reordered && before >= 0) {
+      reordered = way.checked(before, way.load(before)).target > edge.target;
     }
   });
   __syncthreads();
-  for (int i = threadIdx.x; i < way.targets; i += kWindow) {
-    has_long |= shared.counter(i) > kLongTarget;
+  for (int i = threadIdx.x; i < way.target_count; i += kWindow) {
+    has_long |= shared.counts.counter(i) > kLongTarget;
   }
   reordered = __syncthreads_or(reordered);
   has_long = __syncthreads_or(has_long);
-  if (threadIdx.x > 0) return;
-  out.reordered.set(0, reordered);
-  out.has_long.set(0, has_long);
+  if (threadIdx.x == 0) {
+    out.reordered.set(0, reordered);
+    out.has_long.set(0, has_long);
+  }
+  return strays;
 }
 
 constexpr int blocks_for(int64_t targets) { return targets / kWindow + 2; }
 
 struct Problem {
   EdgeList list;
-  SmallGraph graph;
+  int32_t *sources, *targets;
   MutableAdjacency ways[2];  // by target, then by source
 };
 
+template <class Id>
 __global__ __launch_bounds__(kWindow) void group_all(const __grid_constant__ Problem problem) {
   await_earlier_kernels();
   extern __shared__ uint32_t memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
-  for (int i = threadIdx.x; i < kCounters / 2; i += kWindow) shared.pairs[i] = 0;
+  shared.counts.clear();
   if (threadIdx.x == 0) shared.earlier = 0;
   __syncthreads();
 
-  const EdgeList& list = problem.list;
-  const int forward_blocks = blocks_for(list.size.targets);
+  const int forward_blocks = blocks_for(problem.list.size.targets);
   const bool reversed = blockIdx.x >= forward_blocks;
   const int block = blockIdx.x - reversed * forward_blocks;
-  const int targets = reversed ? list.size.sources : list.size.targets;
-  const Way way{list, reversed, static_cast<int>(list.size.edges), targets};
+  const Way<Id> way(problem.list, reversed);
   const MutableAdjacency& out = problem.ways[reversed];
-  if (block + 1 < blocks_for(targets)) {
-    group_window(way, block, out, shared);
-  } else {
-    write_flags(way, problem.graph, out, shared);
-  }
+  if (block + 1 < blocks_for(way.target_count)) return group_window(way, block, out, shared);
+  int32_t* const sources = reversed ? nullptr : problem.sources;
+  problem.list.targets.check(write_flags(way, sources, problem.targets, out, shared));
 }
 
 }  // namespace
 
-bool is_small(int64_t edges, int64_t nodes, const Target& target) {
-  return edges <= kMaxEdges && nodes <= kCounters && sizeof(Shared) <= size_t(target.shared_bytes);
+bool is_small(const EdgeList& list, bool both_ways, const Target& target) {
+  const GraphSize& size = list.size;
+  constexpr int64_t kMaxNodes = StripeCounts<kWindow>::kCounters;
+  return size.edges <= kMaxStripedEdges && size.targets <= kMaxNodes &&
+         size.sources <= (both_ways ? kMaxNodes : INT32_MAX) &&
+         list.sources.wide == list.targets.wide && sizeof(Shared) <= size_t(target.shared_bytes);
 }
 
 void group_small(const Stream& stream, const EdgeList& list, const SmallGraph& out) {
-  const int blocks =
-      blocks_for(list.size.targets) + (out.by_source ? blocks_for(list.size.sources) : 0);
   const GraphSize& size = list.size;
+  const int blocks = blocks_for(size.targets) + (out.by_source ? blocks_for(size.sources) : 0);
   const MutableAdjacency by_target(MutableIndices{out.by_target}, size.edges, size.targets);
   const MutableAdjacency by_source =
       out.by_source ? MutableAdjacency(MutableIndices{out.by_source}, size.edges, size.sources)
                     : by_target;
-  launch(stream, group_all, blocks, kWindow, sizeof(Shared),
-         Problem{list, out, {by_target, by_source}});
+  // Unsigned, so that one comparison finds a negative id too.
+  launch(stream, list.targets.wide ? group_all<uint64_t> : group_all<uint32_t>, blocks, kWindow,
+         sizeof(Shared), Problem{list, out.sources, out.targets, {by_target, by_source}});
 }
 
 }  // namespace baracuda::gpu

@@ -18,17 +18,10 @@ __global__ void copy_list(EdgeList list, MutableIndices sources, MutableIndices 
   }
 }
 
-template <class T>
-__global__ void weigh(DegreeWeights weights, int64_t edges, T* out) {
+template <class T, class Step>
+__global__ void take_step(Step step, int64_t count) {
   await_earlier_kernels();
-  if (const int64_t edge = global_thread(); edge < edges) weights.write(edge, out);
-}
-
-template <class T>
-__global__ void spoil(Adjacency graph, int64_t heads, T* scores) {
-  await_earlier_kernels();
-  const int64_t target = global_thread() / heads, head = global_thread() % heads;
-  if (target < graph.target_count) spoil_if_hopeless(graph, target, head, heads, scores);
+  if (const int64_t i = global_thread(); i < count) step.template at<T>(i);
 }
 
 }  // namespace
@@ -46,21 +39,15 @@ void copy_edges(const Stream& stream, const EdgeList& list, MutableIndices sourc
   launch_threads(stream, copy_list, list.size.edges, list, sources, targets);
 }
 
-void weigh_edges(const Stream& stream, const DegreeWeights& weights, int64_t edges, DType dtype,
-                 void* out) {
+template <class Step>
+void run_step(const Stream& stream, const Step& step, int64_t count, DType dtype) {
   switch_float(dtype, [&](auto zero) {
-    using T = decltype(zero);
-    launch_threads(stream, weigh<T>, edges, weights, edges, static_cast<T*>(out));
+    launch_threads(stream, take_step<decltype(zero), Step>, count, step, count);
   });
 }
-
-void spoil_hopeless(const Stream& stream, const Adjacency& graph, int64_t heads, DType dtype,
-                    void* scores) {
-  switch_float(dtype, [&](auto zero) {
-    using T = decltype(zero);
-    launch_threads(stream, spoil<T>, graph.target_count * heads, graph, heads,
-                   static_cast<T*>(scores));
-  });
-}
+template void run_step(const Stream&, const GcnWeights&, int64_t, DType);
+template void run_step(const Stream&, const MeanShares&, int64_t, DType);
+template void run_step(const Stream&, const ScaledWeights&, int64_t, DType);
+template void run_step(const Stream&, const HopelessScores&, int64_t, DType);
 
 }  // namespace baracuda::gpu

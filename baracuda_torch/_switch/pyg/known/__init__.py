@@ -10,6 +10,7 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
+from ...._core import nodes
 from ...._core.native import Call
 from ...._core.torch_private import allow_single_level
 from ... import report, settings
@@ -70,6 +71,8 @@ class _KnownLayer:
     def _why_not(self, layer: Any) -> str | None:
         if not settings.enabled:
             return "the switch is off"
+        if nodes.hop is None:
+            return "the gate is missing"
         return conditions.why_watched(layer) or self._identity.why_unknown(layer)
 
     def _run(self, layer: Any, x: Any, edge_index: Any, options: list[Any]) -> Outcome:

@@ -14,6 +14,8 @@ from ... import thresholds
 from ...semantics import known_to_be_bad
 from .native import layer_edges
 
+# As in build_small.cu and small_hop.cu of csrc/graph/cuda/. Here they only choose a threshold.
+_SMALL_EDGES, _SMALL_NODES, _SMALL_BYTES = 2**16 - 1, 2**15, 2**25
 _LOOP_BYTES, _NODE_BYTES = 20, 16  # See Footprint.
 _SPARE_TABLES = 1 / 8  # A step holds several tables, and we may take a twentieth more.
 
@@ -87,6 +89,11 @@ class Inputs(NamedTuple):
         else:
             is_bad = any(map(known_to_be_bad, edge_index, (num_sources, num_targets)))
         return "an id out of range" if is_bad else None
+
+    def is_small(self, row_bytes: int = 0) -> bool:
+        """Whether a GPU groups these edges in one launch, or sums such rows along them in one."""
+        edges, nodes = self.num_edges, max(self[-2:])
+        return edges <= _SMALL_EDGES and nodes <= _SMALL_NODES and edges * row_bytes <= _SMALL_BYTES
 
     def _has_room(self, footprint: Footprint, row_bytes: int) -> bool:
         gathers, tables, loops, edge_bytes = footprint

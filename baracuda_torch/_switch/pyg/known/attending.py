@@ -17,8 +17,8 @@ from ...._ops.segment_softmax import segment_softmax
 from ...semantics import in_plain_eager_mode
 from . import native
 
-# Up to so many edges and scores, one block of GPU threads may take a target of any length.
-_MOST_EDGES, _MOST_SCORES = 2**18, 2**21
+# Up to so many scores, one block of GPU threads may take a target of any length.
+_MOST_SCORES = 2**21
 
 
 class _Scorer(ABC):
@@ -100,12 +100,11 @@ def _shares_backward(
 
 
 def _at_targets(x: Tensor, weights: Tensor, edges: Edges) -> Tensor:
-    return native.hop(x, weights, *edges[:3], edges.num_targets, False, False)[0]
+    return native.aggregate(x, weights, *edges, False)
 
 
 def _at_sources(x: Tensor, weights: Tensor, edges: Edges) -> Tensor:
-    sources, targets, _, by_source, num_sources, _ = edges
-    return native.hop(x, weights, targets, sources, by_source, num_sources, False, False)[0]
+    return native.aggregate(x, weights, *edges.reversed(), False)
 
 
 def softmax(scores: Tensor, edges: Edges) -> Tensor:
@@ -122,7 +121,7 @@ def attended(
         drop: the share of them that dropout takes.
     """
     count, heads = edges.sources.shape[0], values.shape[1]
-    if count > _MOST_EDGES or count * heads > _MOST_SCORES:
+    if count * heads > _MOST_SCORES:
         shares = softmax(scorer.scores(edges, *tensors), edges)
         return sum_messages(values, dropout(shares, drop) if drop else shares, *edges, False)
     noise = dropout(values.new_ones(count, heads), drop) if drop else None

@@ -17,7 +17,7 @@ from .arguments import Footprint, Inputs, Kind, Outcome, is_autocast, product_dt
 from .attending import Additive, Dot, Dynamic, attended, softmax
 from .native import layer_edges
 
-_GATHERS_AND_TABLES = {nn.GATConv: (1, 0), nn.GATv2Conv: (3, 3), nn.TransformerConv: (3, 3)}
+_GATHERS_AND_TABLES = {nn.GATConv: (1, 0), nn.GATv2Conv: (3, 4), nn.TransformerConv: (3, 3)}
 _EDGE_BYTES = 40
 _KIND_BY_LOOPS = "attention", "attention with loops"  # rows of the thresholds
 
@@ -32,7 +32,7 @@ def _why_not(layer: Any, given: Inputs, kind: str, weights: Any, size: Any = Non
     gathers, tables = _GATHERS_AND_TABLES[type(layer)]
     if is_autocast(given.x) and given.x.itemsize > 2:  # Its rows then have 16 bits, and ours 32.
         gathers, tables = gathers / 2, tables + 1
-    elif given.x.itemsize == 2:
+    elif given.x.itemsize == 2:  # Some of our tables have 32 bits.
         tables = 2 * tables + 2 * is_autocast(given.x)
     # We keep both groupings, and its softmax keeps three more numbers for each score than ours.
     edge_bytes = _EDGE_BYTES - 3 * layer.heads * given.x.itemsize

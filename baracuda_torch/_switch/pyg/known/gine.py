@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric import nn
 
+from ...._core import nodes
 from ...._core.autograd import EagerFunction
 from ...._core.torch_private import SkipVersioning, hidden_from_dynamo
 from ...._messages.program import MAX_OPERANDS, Place, Result
@@ -93,24 +94,38 @@ class _Sums(EagerFunction):
         return results[0] if x_dtype else None, results[-1] if e_dtype else None, None, None
 
 
+def _is_small(given: Inputs) -> bool:
+    return given.x.is_cuda and given.is_small(given.x.shape[1] * given.x.itemsize)
+
+
+def _sums(given: Inputs, e: Tensor, eps: Tensor | None) -> Tensor:
+    x, (sources, targets) = given.x, given.edge_index.unbind()
+    if _is_small(given) and (e.dtype is x.dtype or e.itemsize < x.itemsize):
+        wide = e if e.dtype is x.dtype else e.to(x.dtype)
+        out = nodes.rectified_hop(x, wide, eps, sources, targets, given.num_targets)
+        if out is not None:
+            return out
+    edges = native.layer_edges(sources, targets, given.num_sources, given.num_targets)
+    if torch.is_grad_enabled() and (x.requires_grad or e.requires_grad):
+        return _Sums.apply(x, e, eps, (edges, (sources, targets)))
+    return _run(x, e, eps, edges, False)[0]
+
+
 def _gine(layer: Any, given: Inputs, e: Any, size: Any) -> Outcome:
     x, linear = given.x, layer.lin
     if not sums(layer) or not given.is_for_each_edge(e, 2):
         return "another aggregation, or features of another kind on the edges"
     if x.shape[1] != (e.shape[1] if linear is None else linear.weight.shape[0]):
         return "sizes that do not fit"
-    if reason := given.why_not("rectified", x.shape[1], _FOOTPRINT, size):
+    kind = "small hop" if _is_small(given) else "rectified"
+    if reason := given.why_not(kind, x.shape[1], _FOOTPRINT, size):
         return reason
     if linear is not None:
         e = linear(e)
-    eps, ends = layer.eps, given.edge_index.unbind()
-    edges = native.layer_edges(ends[0], ends[1], given.num_sources, given.num_targets)
+    eps = layer.eps
     is_added = adds_own(eps, given) and (e.dtype is x.dtype or e.itemsize < x.itemsize)
-    if torch.is_grad_enabled() and (x.requires_grad or e.requires_grad):
-        out = _Sums.apply(x, e, eps if is_added else None, (edges, ends))
-    else:
-        out, _ = _run(x, e, eps if is_added else None, edges, False)
-    del e, edges  # PyTorch Geometric holds neither while the network runs.
+    out = _sums(given, e, eps if is_added else None)
+    del e  # PyTorch Geometric does not hold it while the network runs.
     return (layer.nn(out if is_added else out + (1 + eps) * given.own),)
 
 

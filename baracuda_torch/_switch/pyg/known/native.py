@@ -29,12 +29,11 @@ def _direct(name: str) -> Call:
 add_own_ = _direct("_add_own_")
 attention_shares = _direct("_attention_shares")
 attention_shares_backward = _direct("_attention_shares_backward")
-hop = _direct("_hop")
-mean_weights = _direct("_mean_weights")
 normalised_edges = _direct("_normalised_edges")
 _layer_edges = _direct("_layer_edges")
 _spoil_hopeless = _direct("_spoil_hopeless_")
 # These have gradients of their own, so call them below autograd.
+aggregate = _direct("_aggregate")
 edge_dot = _direct("_edge_dot")
 formulas = {1: _direct("_formula"), 2: _direct("_formula2")}  # by the number of results
 gated_sum = _direct("_gated_sum")

@@ -13,12 +13,14 @@ from .hops import Hops
 from .native import layer_edges, normalised_edges
 
 
-def _why_not(layer: Any, given: Inputs, weight: Any, row: int, loops: bool) -> str | None:
+def _why_not(
+    layer: Any, given: Inputs, weight: Any, row: int, normalises: bool, loops: bool
+) -> str | None:
     if given.is_pair or not sums(layer):
         return "a pair of tensors, or another aggregation"
-    is_weighted = weight is not None or vars(layer).get("normalize", True)
-    footprint = Footprint(2 if is_weighted else 1, 1, loops)
-    kind = "loops" if loops else "hop"
+    is_weighted = weight is not None or normalises
+    footprint = Footprint(2 if is_weighted else 1, 1 if loops else 1.5, loops)
+    kind = "normalised" if normalises else "small hop" if given.is_small() else "hop"
     return given.why_not_weights(weight) or given.why_not(kind, row, footprint)
 
 
@@ -71,7 +73,7 @@ def _gcn(layer: Any, given: Inputs, weight: Any) -> Outcome:
     if type(given) is str:
         return given
     loops = normalises and bool(layer.add_self_loops)
-    if reason := _why_not(layer, given, weight, layer.out_channels, loops):
+    if reason := _why_not(layer, given, weight, layer.out_channels, normalises, loops):
         return reason
     hops = _hops(given, weight, normalises, loops, 2.0 if layer.improved else 1.0)
     out, bias = hops(layer.lin(given.x)), layer.bias
@@ -79,7 +81,7 @@ def _gcn(layer: Any, given: Inputs, weight: Any) -> Outcome:
 
 
 def _light(layer: Any, given: Inputs, weight: Any) -> Outcome:
-    if reason := _why_not(layer, given, weight, given.x.shape[1], False):
+    if reason := _why_not(layer, given, weight, given.x.shape[1], layer.normalize, False):
         return reason
     hops = _hops(given, weight, layer.normalize, False)
     return (hops(given.x),)
@@ -92,9 +94,9 @@ def _appnp(layer: Any, given: Inputs, weight: Any) -> Outcome:
     if type(given) is str:
         return given
     loops = normalises and bool(layer.add_self_loops)
-    if reason := _why_not(layer, given, weight, given.x.shape[1], loops):
+    if reason := _why_not(layer, given, weight, given.x.shape[1], normalises, loops):
         return reason
-    hops, x, alpha = _hops(given, weight, normalises, loops), given.x, layer.alpha
+    hops, x, alpha = _hops(given, weight, normalises, loops).for_many(), given.x, layer.alpha
     for _ in range(layer.K):
         x = hops(x)
         if type(alpha) is float:
@@ -105,9 +107,10 @@ def _appnp(layer: Any, given: Inputs, weight: Any) -> Outcome:
 
 
 def _tag(layer: Any, given: Inputs, weight: Any) -> Outcome:
-    if reason := _why_not(layer, given, weight, given.x.shape[1], False):
+    if reason := _why_not(layer, given, weight, given.x.shape[1], layer.normalize, False):
         return reason
-    hops, x, (first, *others) = _hops(given, weight, layer.normalize, False), given.x, layer.lins
+    hops = _hops(given, weight, layer.normalize, False).for_many()
+    x, (first, *others) = given.x, layer.lins
     out, bias = first(x), layer.bias
     for linear in others:
         x = hops(x)
@@ -119,9 +122,9 @@ def _simplified(layer: Any, given: Inputs, weight: Any) -> Outcome:
     if layer._cached_x is not None:
         return "its result is cached"
     loops = bool(layer.add_self_loops)
-    if reason := _why_not(layer, given, weight, given.x.shape[1], loops):
+    if reason := _why_not(layer, given, weight, given.x.shape[1], True, loops):
         return reason
-    hops, x = _hops(given, weight, True, loops), given.x
+    hops, x = _hops(given, weight, True, loops).for_many(), given.x
     for _ in range(layer.K):
         x = hops(x)
         if layer.cached:

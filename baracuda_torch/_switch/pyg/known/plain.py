@@ -6,21 +6,26 @@ from torch import Tensor
 from torch.nn.functional import normalize
 from torch_geometric import nn
 
+from ...._core import nodes
 from .arguments import Footprint, Inputs, Kind, Outcome, sums
 from .hops import Hops
-
 
 # We may copy a table to align its rows. For a mean, PyTorch Geometric makes one more too.
 _SUM, _MEAN = Footprint(1, 1), Footprint(1, 0)
 
 
 def _why_not(layer: Any, given: Inputs, size: Any) -> str | None:
-    return given.why_not("hop", given.x.shape[1], _SUM if sums(layer) else _MEAN, size)
+    kind = "small hop" if given.is_small() else "hop"
+    return given.why_not(kind, given.x.shape[1], _SUM if sums(layer) else _MEAN, size)
 
 
-def _hops(layer: Any, given: Inputs, weight: Tensor | None = None) -> Hops:
+def _hop(layer: Any, given: Inputs, x: Tensor, eps: Tensor | None = None) -> Tensor:
+    """``eps`` adds ``(1 + eps) * x``."""
     sources, targets = given.edge_index.unbind()
-    return Hops(sources, targets, given.num_targets, weight, not sums(layer))
+    mean = not sums(layer)
+    return nodes.hop(
+        x, None, eps, sources, targets, None, given.num_targets, mean, True, None, True
+    )[0]
 
 
 def _sage(layer: Any, given: Inputs, size: Any) -> Outcome:
@@ -29,7 +34,7 @@ def _sage(layer: Any, given: Inputs, size: Any) -> Outcome:
         return reason
     if layer.project and hasattr(layer, "lin"):
         x = layer.lin(x).relu()
-    out = layer.lin_l(_hops(layer, given)(x))
+    out = layer.lin_l(_hop(layer, given, x))
     if layer.root_weight:
         out = out + layer.lin_r(given.own)
     return (normalize(out, p=2.0, dim=-1) if layer.normalize else out,)
@@ -38,7 +43,9 @@ def _sage(layer: Any, given: Inputs, size: Any) -> Outcome:
 def _graph_conv(layer: Any, given: Inputs, weight: Any, size: Any) -> Outcome:
     if reason := given.why_not_weights(weight) or _why_not(layer, given, size):
         return reason
-    return (layer.lin_rel(_hops(layer, given, weight)(given.x)) + layer.lin_root(given.own),)
+    sources, targets = given.edge_index.unbind()
+    out = Hops(sources, targets, given.num_targets, weight, not sums(layer))(given.x)
+    return (layer.lin_rel(out) + layer.lin_root(given.own),)
 
 
 def _gin(layer: Any, given: Inputs, size: Any) -> Outcome:
@@ -46,8 +53,8 @@ def _gin(layer: Any, given: Inputs, size: Any) -> Outcome:
     if reason := _why_not(layer, given, size):
         return reason
     if adds_own(eps := layer.eps, given):
-        return (layer.nn(_hops(layer, given)(x, eps)),)
-    return (layer.nn(_hops(layer, given)(x) + (1 + eps) * given.own),)
+        return (layer.nn(_hop(layer, given, x, eps)),)
+    return (layer.nn(_hop(layer, given, x) + (1 + eps) * given.own),)
 
 
 def adds_own(eps: Any, given: Inputs) -> bool:

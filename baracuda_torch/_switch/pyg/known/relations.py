@@ -14,7 +14,7 @@ from ...._core.torch_private import hidden_from_dynamo
 from ...._ops.edges import sum_of
 from ...semantics import known_to_be_bad
 from .arguments import Inputs, Kind, Outcome, product_dtype, sums
-from .hops import Hops, weights_of_mean
+from .hops import Hops
 from .native import layer_edges
 
 # Each pass over the edges takes about as long as PyTorch Geometric takes for this many relations.
@@ -45,6 +45,12 @@ class _Table(NamedTuple):
             yield slice(first, first + span), Hops(*edges[:2], size, None, self.mean, edges[2])
 
 
+def _shares(hops: Hops) -> Tensor:
+    """For each edge that is not skipped, one over its target's degree."""
+    offsets = hops.by_target.narrow(0, 3 * len(hops.targets), hops.num_targets + 1)
+    return offsets.diff()[hops.targets].double().reciprocal_()
+
+
 class _Convolution(EagerFunction):
     """The backward pass makes the table again, or it would lie in memory beside its gradient."""
 
@@ -69,7 +75,7 @@ class _Convolution(EagerFunction):
             if weight is not None:
                 shares = None
                 if table.mean:
-                    shares = weights_of_mean(hops.targets, hops.offsets(), None, grad)
+                    shares = _shares(hops).to(grad.dtype)
                 back = Hops(hops.targets, hops.sources, table.num_sources, shares, strict=False)
                 by_row = (grad @ weight[part].flatten(0, 1).T).view(-1, width)
                 x_grad = sum_of(x_grad, back.in_backward(by_row))
