@@ -62,7 +62,8 @@ class Neighbors(_BesideFields):
         if can_keep and self._kept is not None:
             return self._kept
         sizes = self._num_points, self._num_queries
-        graph = build_graph(*self.edge_index.unbind(), *sizes, _ALWAYS_SKIP, _ALWAYS_SKIP)
+        sources, targets = self.edge_index.unbind()
+        graph = build_graph(sources, targets, *sizes, _ALWAYS_SKIP, _ALWAYS_SKIP)
         if can_keep and _is_plain(graph._by_target):
             self._kept = graph
         return graph
@@ -91,7 +92,7 @@ class Neighbors(_BesideFields):
             elif cell.dim() == 3:
                 cell = cell[0]
             # No matrix product, which autocast and TF32 would round.
-            vectors = vectors + (self.shifts.unsqueeze(2) * cell).sum(1, dtype=wide)
+            vectors = vectors + (self.shifts.to(wide).unsqueeze(2) * cell).sum(1, dtype=wide)
         return torch.where(self.edge_index[0].unsqueeze(1) < 0, 0, vectors).to(dtype)
 
     def _check_vectors(self, points: Tensor, cell: Tensor | None, queries: Tensor) -> None:
