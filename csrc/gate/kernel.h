@@ -52,6 +52,8 @@ auto attempt(Door& door, const Args&... args) {
   decltype(route(args...)) outcome = kOutOfMemory;
   try {
     outcome = route(args...);
+  } catch (const OutOfMemoryMidway&) {
+    throw;
   } catch (const std::exception& error) {
     if (!is_out_of_memory(error)) throw;
     // PyTorch's sum might fit, but would not repeat.

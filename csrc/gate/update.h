@@ -59,6 +59,25 @@ inline int64_t rows_in_turn(const Tensor& like, at::IntArrayRef shape, int64_t d
   return 0;
 }
 
+inline void add_in_turns(const Tensor& dst, int64_t dim, const Tensor& ids, const Tensor& src,
+                         const Update& how) {
+  const auto real = [](const Tensor& x) { return x.is_complex() ? at::view_as_real(x) : x; };
+  const bool repeats = how.repeats || !dst.is_cuda() || sums_must_repeat();
+  const auto add = [&](const Tensor& some_ids, const Tensor& rows) {
+    native::add(real(dst), dim, some_ids, real(rows), how.alpha, repeats, how.wraps);
+  };
+  const int64_t step = dst.is_cuda() ? 0 : rows_in_turn(dst, dst.sizes(), dim, ids, how);
+  if (step == 0 || step == ids.numel()) return add(ids, src);
+  for (int64_t start = 0; start < ids.numel(); start += step) {
+    try {
+      add(ids.slice(0, start, start + step), src.slice(dim, start, start + step));
+    } catch (const std::exception& error) {
+      if (start == 0 || !is_out_of_memory(error)) throw;
+      throw OutOfMemoryMidway(error.what());
+    }
+  }
+}
+
 // Works in `dst` itself, since a table may be far larger than the rows that go into it.
 inline void add_rows(const Tensor& dst, int64_t dim, const Tensor& ids, const Tensor& src,
                      const Update& how) {
@@ -71,18 +90,7 @@ inline void add_rows(const Tensor& dst, int64_t dim, const Tensor& ids, const Te
   } else if (!how.include_self) {
     dst.index_fill_(dim, ids.to(at::kLong), 0);
   }
-  const auto real = [](const Tensor& x) { return x.is_complex() ? at::view_as_real(x) : x; };
-  const bool repeats = how.repeats || !dst.is_cuda() || sums_must_repeat();
-  const auto add = [&](const Tensor& some_ids, const Tensor& rows) {
-    native::add(real(dst), dim, some_ids, real(rows), how.alpha, repeats, how.wraps);
-  };
-  const int64_t step = dst.is_cuda() ? 0 : rows_in_turn(dst, dst.sizes(), dim, ids, how);
-  if (step == 0 || step == ids.numel()) {
-    add(ids, src);
-  } else {
-    for (int64_t start = 0; start < ids.numel(); start += step)
-      add(ids.slice(0, start, start + step), src.slice(dim, start, start + step));
-  }
+  add_in_turns(dst, dim, ids, src, how);
   if (averages) dst.div_(divisor);
 }
 

@@ -188,6 +188,22 @@ def test_a_sum_that_must_repeat_is_not_left_to_pytorch_for_lack_of_memory():
             torch.ones(2).index_add(0, torch.arange(2), torch.ones(2))
 
 
+def test_a_sum_that_is_half_done_is_not_done_again_for_lack_of_memory():
+    turns = []
+
+    def fail_in_second_turn(dst, dim, ids, *_):
+        turns.append(len(ids))
+        if len(turns) == 2:
+            raise RuntimeError("out of memory")
+
+    table, ids = torch.zeros(2**16, 16), torch.arange(2**20) % 2**16
+    with torch.library._scoped_library("baracuda", "IMPL") as library:
+        library.impl("_checked_add_", fail_in_second_turn, "CPU")
+        with bt.enable(), pytest.raises(torch.OutOfMemoryError):
+            table.index_add_(0, ids, torch.ones(len(ids), 16))
+    assert turns[0] < len(ids) and not table.any()
+
+
 NO_KERNELS = """
 def fail(*_, **__):
     raise RuntimeError("no kernel image is available")
