@@ -14,6 +14,11 @@ ZERO = number(0)
 
 _MAX_MULTIPLIED_POWER = 8
 
+# From PyTorch 2.14 on, a clamp to a number has no gradient at the bound, and a clamp to a tensor
+# shares it. The steps of that name are the first kind.
+_STRICT_CLAMPS = torch.__version__ >= "2.14"
+CLAMPS_TO_TENSORS = {"clamp_min": "maximum", "clamp_max": "minimum"} if _STRICT_CLAMPS else {}
+
 
 class Step(NamedTuple):
     """A step's row.
@@ -93,6 +98,11 @@ def _shares(loses: str, g: Term, a: Term, b: Term) -> list[Term | None]:
     return [_if(loses, a, b, 0, share), _if(loses, b, a, 0, share)]
 
 
+def _clamped(g: Term, low: Term, high: Term) -> list[Term | None]:
+    """For a value and its bound, which lets it pass while ``low`` is below ``high``."""
+    return [_if("lt" if _STRICT_CLAMPS else "le", low, high, g, 0), _if("gt", low, high, g, 0)]
+
+
 def _density(x: Term) -> Term:
     return apply("exp", apply("square", x) * -0.5) * (2 * math.pi) ** -0.5
 
@@ -154,8 +164,8 @@ KERNEL_STEPS: dict[str, Step] = {
     "gelu": Step(lambda g, y, x: [g * (apply("normal_cdf", x) + x * _density(x))]),
     "gelu_tanh": Step(lambda g, y, x: [_gelu_tanh(g, x)]),
     "unit_softplus": Step(lambda g, y, x, top: [g * apply("softplus_slope", x, top)], 1),
-    "clamp_min": Step(lambda g, y, x, low: [_if("ge", x, low, g, 0), _if("lt", x, low, g, 0)]),
-    "clamp_max": Step(lambda g, y, x, top: [_if("le", x, top, g, 0), _if("gt", x, top, g, 0)]),
+    "clamp_min": Step(lambda g, y, x, low: _clamped(g, low, x)),
+    "clamp_max": Step(lambda g, y, x, top: _clamped(g, x, top)),
     "minimum": Step(lambda g, y, a, b: _shares("gt", g, a, b)),
     "maximum": Step(lambda g, y, a, b: _shares("lt", g, a, b)),
     **dict.fromkeys(("gt", "ge", "lt", "le", "eq", "ne", "eq_or_nan"), _COMPARISON),

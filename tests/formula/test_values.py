@@ -14,6 +14,7 @@ from torch import float32, float64
 from torch.autograd import forward_ad
 from torch.testing import assert_close
 
+import baracuda_torch as bt
 from baracuda_torch._messages.program import Result
 from baracuda_torch._messages.steps import STEPS, apply, rounded
 from baracuda_torch._messages.terms import Term, number, operand
@@ -25,6 +26,8 @@ SETTINGS = {
     "leaky_relu": [(0.25,)],
     "leaky_relu_slope": [(0.25,)],
     "elu": [(1.5,)],
+    "clamp_min": [(0.5,)],
+    "clamp_max": [(0.5,)],
     "softplus_slope": [(1,)],
     "unit_softplus": [(1,)],
     "softplus": [(1, 20), (2, 1)],
@@ -51,8 +54,12 @@ def both_ways(step, settings, columns, device):
     return formula(one_edge.edges, *ours), ours, [formulas.value_of(unchanged, wide)], wide
 
 
+def operand_count(step):
+    return STEPS[step].arity - len(SETTINGS.get(step, [()])[0])
+
+
 def grid(step, values, dtype):
-    count = STEPS[step].arity - STEPS[step].settings
+    count = operand_count(step)
     return torch.tensor(list(itertools.product(values, repeat=count)), dtype=dtype).unbind(1)
 
 
@@ -113,6 +120,21 @@ def test_quotients_over_the_range_of_float32(device):
     compare(sides, 0, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize(
+    "message",
+    [
+        lambda x_j, e: x_j.clamp_min(e) + 2 * x_j.clamp_max(e),
+        lambda x_j, e: x_j.clamp(e, e + 1),
+        lambda x_j, e: (x_j + e).clamp(0, 1),
+    ],
+)
+def test_a_clamp_has_this_pytorchs_gradient_at_its_bounds(message, device):
+    ids = torch.arange(9, device=device)
+    x, e = (part.double().requires_grad_() for part in (ids // 3 - 1, ids % 3 - 1))
+    out = bt.propagate(message, bt.Graph.from_edges((ids, ids), 9), must_fuse=True, x=x, e=e)
+    assert_close(*(torch.autograd.grad(y.sum(), (x, e)) for y in (out, message(x, e))))
+
+
 def test_a_branch_not_taken_brings_no_nan(problem):
     safe = apply("where", apply("gt", a, 0), a, 1)
     term = apply("log", safe) + apply("sqrt", apply("relu", a)) + apply("elu", a * 500, 1)
@@ -166,10 +188,10 @@ def random_term(rng, operands, steps):
 
     for _ in range(steps):
         step = rng.choice(NAMES)
-        row, first = STEPS[step], pick()
+        first = pick()
         others = [
             pick() if rng.random() < 0.8 else rng.uniform(-2, 2)
-            for _ in range(row.arity - row.settings - 1)
+            for _ in range(operand_count(step) - 1)
         ]
         if step in ("log", "sqrt", "rsqrt", "reciprocal", "pow"):
             first = apply("sigmoid", first) + 0.5

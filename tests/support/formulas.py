@@ -66,7 +66,8 @@ def value_of(whole, rows):
         elif term.step == NUMBER:
             values[term] = torch.full_like(rows[0], term.value)
         else:
-            count = len(term.arguments) - STEPS[term.step].settings
+            to_number = term.step.startswith("clamp") and term.arguments[1].step == NUMBER
+            count = len(term.arguments) - STEPS[term.step].settings - to_number
             function = PYTORCH_STEPS.get(term.step) or getattr(torch, term.step)
             settings = (x.value for x in term.arguments[count:])
             values[term] = function(*(values[x] for x in term.arguments[:count]), *settings)

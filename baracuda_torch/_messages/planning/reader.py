@@ -15,6 +15,7 @@ from torch.nn import functional
 from ..._core.checks import FLOATS
 from ..._ops.edges import accumulator_of
 from ..expression import CAST, GATHER, STORED, VIEW, Expression
+from ..steps import CLAMPS_TO_TENSORS
 from ..tracing import calls
 from ..tracing.numbers import as_tensor
 from ..tracing.trace import Trace, Value
@@ -126,6 +127,9 @@ class Reader:
 
     def _pointwise(self, step: pointwise.Step, result: Value, origin: Value | None) -> Expression:
         name, given = step
+        compares = name in _TESTS or name.startswith("clamp")
+        if name in CLAMPS_TO_TENSORS and type(given[1]) is Value and given[1].is_tensor:
+            name = CLAMPS_TO_TENSORS[name]
         plain = tuple(map(self._unexpanded, given))
         shapes = [x.shape for x in plain if type(x) is Value and x.is_tensor]
         if torch.broadcast_shapes(*shapes) == result.shape:
@@ -133,7 +137,7 @@ class Reader:
         count = len(given) - pointwise.settings_of(name)
         operands = tuple(self._operand(x, result) for x in given[:count])
         operands += tuple(map(self._constant, given[count:]))
-        if name in _TESTS or name.startswith("clamp"):
+        if compares:
             operands = self._as_compared(operands)
         return Expression(name, operands, result.shape, result.dtype, origin)
 
