@@ -27,9 +27,10 @@ LAYERS = {
     "GINE": lambda width: pyg.GINEConv(nn.Identity()),
     "GCN": lambda width: pyg.GCNConv(width, width),
     "GAT": lambda width: pyg.GATConv(width, width // 2, 2),
+    "GAT, features": lambda width: pyg.GATConv(width, width // 2, 2, edge_dim=EDGE_FEATURES),
     "GATv2": lambda width: pyg.GATv2Conv(width, width // 2, 2),
     "Transformer": lambda width: pyg.TransformerConv(width, width // 2, 2),
-    "with features": lambda width: pyg.TransformerConv(
+    "Transformer, features": lambda width: pyg.TransformerConv(
         width, width // 2, 2, edge_dim=EDGE_FEATURES
     ),
     "RGCN": lambda width: pyg.RGCNConv(width, width, RELATIONS),
@@ -44,7 +45,7 @@ def _step(name: str, width: int, edges: int, degree: int, device: str) -> Callab
             inputs.append(torch.randint(RELATIONS, (edges,)))
         elif name == "GINE":
             inputs.append(torch.randn(edges, width, requires_grad=True))
-        elif name == "with features":
+        elif name.endswith("features"):
             inputs.append(torch.randn(edges, EDGE_FEATURES))
         grad = torch.randn(nodes, width)
     leaves = [x for x in (*inputs, *layer.parameters()) if x.requires_grad]
@@ -76,14 +77,14 @@ def main() -> None:
     for name, by_device in thresholds.THRESHOLDS.items():
         if any(kind in name for kind in KINDS):
             by_device[options.device] = [thresholds.Least(0)]
-    print(f"{'edges, as powers of 2':<28}" + "".join(f"{p:>11}" for p in options.powers))
+    print(f"{'edges, as powers of 2':<36}" + "".join(f"{p:>11}" for p in options.powers))
     for name in options.layers:
         for width in options.widths:
             steps = (
                 _step(name, width, 2**p, options.degree, options.device) for p in options.powers
             )
             cells = (f"{_cell(step, options.device):>11}" for step in steps)
-            print(f"{f'{name}, rows of {width}':<28}" + "".join(cells), flush=True)
+            print(f"{f'{name}, rows of {width}':<36}" + "".join(cells), flush=True)
 
 
 if __name__ == "__main__":

@@ -65,6 +65,7 @@ def test_what_does_not_fit_is_refused():
 LAYERS = {
     "GCN": lambda: nn.GCNConv(F, 3),
     "GAT": lambda: nn.GATConv(F, 3),
+    "GAT with features": lambda: nn.GATConv(F, 3, edge_dim=F),
     "GATv2": lambda: nn.GATv2Conv(F, 4, 2),
     "Transformer": lambda: nn.TransformerConv(F, 8, 2, edge_dim=F),
     "GIN": lambda: nn.GINConv(torch.nn.Linear(F, 3)),
@@ -84,7 +85,7 @@ def test_a_replayed_step_equals_the_unpadded_one(name, deterministic, cuda):
     first, second = batch_of(cuda, (5, 30), (9, 40)), batch_of(cuda, (7, 50), (3, 9), (6, 20))
 
     def step(batch):
-        features = [batch.edge_attr] if name in ("GINE", "Transformer") else []
+        features = [batch.edge_attr] if name in ("GINE", "Transformer", "GAT with features") else []
         x = batch.x.detach().requires_grad_()
         out = layer(x, batch.edge_index, *features)
         pools = nn.global_add_pool, nn.global_mean_pool, nn.global_max_pool

@@ -26,7 +26,12 @@ ATTENTION = [
     ({"dropout": 0.3}, "x edges"),
     ({}, "pair pair_edges"),
 ]
-GAT = [*ATTENTION, ({"add_self_loops": False, "residual": True, "negative_slope": 0.5}, "x edges")]
+FEATURES = [{}, {"dropout": 0.3}, {"fill_value": 0.5}, {"add_self_loops": False}]
+GAT = [
+    *ATTENTION,
+    *(({"edge_dim": 3} | x, "x edges narrow") for x in FEATURES),
+    ({"add_self_loops": False, "residual": True, "negative_slope": 0.5}, "x edges"),
+]
 NORMALISED = [({}, "x edges"), ({}, "x edges weight")]
 UNNORMALISED = [({"normalize": False}, "x edges"), ({"normalize": False}, "x edges weight")]
 NO_LOOPS = [({"add_self_loops": False}, names) for _, names in NORMALISED]
@@ -145,7 +150,7 @@ def test_values_and_gradients_are_unchanged(name, variant, device):
 
 
 @pytest.mark.parametrize("name", ["GATConv", "GATv2Conv", "TransformerConv"])
-@pytest.mark.parametrize("variant", [0, 2, 3])
+@pytest.mark.parametrize("variant", [0, 2, 3, 4])
 @pytest.mark.parametrize("way", ["small", "large"])
 def test_attention_with_long_targets(name, variant, way, device, monkeypatch):
     if way == "large":
@@ -153,6 +158,7 @@ def test_attention_with_long_targets(name, variant, way, device, monkeypatch):
     case = Case(name, variant, device)
     case.edges, case.pair_edges = (x.repeat(1, 50) for x in (case.edges, case.pair_edges))
     case.edges[1, E:-E] //= 4
+    case.narrow = case.narrow.detach().repeat(50, 1)
     assert_unchanged(case.step)
     assert whole() == 1
 
@@ -387,6 +393,14 @@ def test_a_cache_is_filled_and_then_used(name, device):
     assert whole() == 1
 
 
+@pytest.mark.parametrize("name", ["GATConv", "GATv2Conv"])
+def test_the_features_of_a_dropped_loop_reach_nothing(name, device):
+    case = Case(name, len(ATTENTION), device)
+    case.narrow.data[:3] = torch.nan
+    assert_unchanged(case.step)
+    assert whole() == 1
+
+
 def test_relations_are_taken_in_several_passes_where_memory_is_short(device):
     case = Case("RGCNConv", 0, device, num_relations=40)
     case.edges, case.kinds = case.edges.repeat(1, 20), torch.randint(40, (20 * E,), device=device)
@@ -405,6 +419,20 @@ def test_a_checkpoint_is_recomputed_as_it_ran(name, change, device):
 
     assert_unchanged(program)
     assert bool(whole()) == (name != "APPNP")
+
+
+@pytest.mark.parametrize("name", ["GINConv", "APPNP", "GATConv", "RGCNConv"])
+def test_the_backward_pass_may_be_compiled(name, device):
+    case = Case(name, 0, device)
+
+    def program():
+        loss = case.layer(*case.arguments()).sin().sum()
+        compiler = partial(torch.compile, backend="eager")
+        with torch._dynamo.compiled_autograd._enable(compiler):
+            return torch.autograd.grad(loss, case.arguments()[0])[0].contiguous()
+
+    assert_unchanged(program)
+    assert whole() == 1
 
 
 def doubled(function):

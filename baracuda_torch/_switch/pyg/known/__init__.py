@@ -16,11 +16,15 @@ from ...._core.torch_private import allow_single_level
 from ... import report, settings
 from .. import conditions, recomputation, wrappers
 from ..wrappers import DECLINED
-from . import attention, gine, normalised, plain, relations
+from . import gat, gine, normalised, plain, relations, transformer
 from .arguments import Kind, Outcome, inputs_of
 from .identity import Identity
 
-KINDS = (*attention.KINDS, *gine.KINDS, *normalised.KINDS, *plain.KINDS, *relations.KINDS)
+KINDS = [
+    kind
+    for module in (gat, gine, normalised, plain, relations, transformer)
+    for kind in module.KINDS
+]
 
 
 def install() -> None:

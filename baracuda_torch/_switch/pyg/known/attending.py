@@ -42,6 +42,19 @@ class _Scorer(ABC):
         """Those of the tensors, from that of the shares."""
 
 
+class Given(_Scorer):
+    """The scores themselves, scaled."""
+
+    def scores(self, edges: Edges, *tensors: Tensor) -> Tensor:
+        return tensors[0] * self.factor
+
+    def operands(self, edges: Edges, *tensors: Tensor) -> tuple[Tensor, Tensor | None, float]:
+        return tensors[0], None, self.factor
+
+    def gradients(self, edges: Edges, grad: Tensor, shares: Tensor, *tensors: Tensor) -> Any:
+        return _shares_backward(edges, grad, shares, None, None, self.factor)[:1]
+
+
 class Additive(_Scorer):
     """GAT's, from a number for each head of each source and of each target."""
 
@@ -120,6 +133,8 @@ def attended(
     Args:
         drop: the share of them that dropout takes.
     """
+    if values.dtype is not tensors[0].dtype:
+        values = values.to(tensors[0].dtype)
     count, heads = edges.sources.shape[0], values.shape[1]
     if count * heads > _MOST_SCORES:
         shares = softmax(scorer.scores(edges, *tensors), edges)

@@ -8,9 +8,8 @@ A digest covers every source file that holds a function which the layer would ru
 """
 
 DIGESTS = {
-    "c1a7a8c002e0ddc4",  # GATConv 2.6.0
-    "137a5c1d34a88449",  # GATv2Conv 2.6.0
-    "a70ffd3ceaac9092",  # TransformerConv 2.6.0
+    "57808b8a45707817",  # GATConv 2.6.0
+    "624ac5757edfd78f",  # GATv2Conv 2.6.0
     "42d34888c6dd1d0c",  # GINEConv 2.6.0
     "13cd97140b9433a4",  # GCNConv 2.6.0
     "18c26defda8edd5c",  # LGConv 2.6.0
@@ -21,9 +20,9 @@ DIGESTS = {
     "ac1313f3ec7b0016",  # GraphConv 2.6.0
     "04a9774da2c2b020",  # GINConv 2.6.0
     "b24336701305c1b5",  # RGCNConv 2.6.0
-    "e942b121d1b5ab36",  # GATConv 2.7.0
-    "4d50cc0458ca6b2a",  # GATv2Conv 2.7.0
-    "9da3506b2eedea5a",  # TransformerConv 2.7.0
+    "a70ffd3ceaac9092",  # TransformerConv 2.6.0
+    "952d7b8d9dcf105a",  # GATConv 2.7.0
+    "f16f239e3747a657",  # GATv2Conv 2.7.0
     "2d433a042574bf88",  # GINEConv 2.7.0
     "e6521483128167fb",  # GCNConv 2.7.0
     "2c8481dfc72bf544",  # LGConv 2.7.0
@@ -34,9 +33,9 @@ DIGESTS = {
     "e4fc88868f1b2969",  # GraphConv 2.7.0
     "122efe9c7c860190",  # GINConv 2.7.0
     "9a74b3463b90acc3",  # RGCNConv 2.7.0
-    "85d6c8c4984168f3",  # GATConv 2.8.0
-    "715f9923cb6b5d91",  # GATv2Conv 2.8.0
-    "8613e1dd746feb62",  # TransformerConv 2.8.0
+    "9da3506b2eedea5a",  # TransformerConv 2.7.0
+    "66ff29c075585936",  # GATConv 2.8.0
+    "040641e3eb6e711d",  # GATv2Conv 2.8.0
     "9e5f18964836b408",  # GINEConv 2.8.0
     "17d6abe50a5c2cdb",  # GCNConv 2.8.0
     "10bf03c54668ec65",  # LGConv 2.8.0
@@ -47,4 +46,5 @@ DIGESTS = {
     "0dd8abc099b064e8",  # GraphConv 2.8.0
     "89e894693cfc3aff",  # GINConv 2.8.0
     "834773ef062590c9",  # RGCNConv 2.8.0
+    "8613e1dd746feb62",  # TransformerConv 2.8.0
 }
