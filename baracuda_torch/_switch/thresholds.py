@@ -39,10 +39,10 @@ THRESHOLDS: dict[str, dict[str, list[Least]]] = {
     "hop": {"cuda": _GPU_HOPS, "cpu": [Least(2**14, 8)]},
     "rectified": {"cuda": _GPU_HOPS, "cpu": []},
     "normalised": {"cuda": [Least(0)], "cpu": [Least(0, 4)]},
-    "attention": {"cuda": [Least(0)], "cpu": [Least(0, 8)]},
-    "attention with loops": {"cuda": [Least(0)], "cpu": [Least(0, 8)]},
+    "attention": {"cuda": [Least(0)], "cpu": [Least(0, 16)]},
+    "attention with loops": {"cuda": [Least(0)], "cpu": [Least(0, 16)]},
     "attention with features": {"cuda": [Least(2**26)], "cpu": [Least(2**19, 64)]},
-    "relations": {"cuda": [Least(0)], "cpu": [Least(0, 8)]},
+    "relations": {"cuda": [Least(0)], "cpu": [Least(0, 128)]},
     "pooling": {"cuda": [Least(2**16)], "cpu": [Least(2**12)]},
     # One way for each device. Its elements are for each call that fusing adds, groupings included.
     "compiled": {"cuda": [Least(2**26, 16)], "cpu": [Least(2**15, 8)]},

@@ -17,8 +17,8 @@ from .arguments import Inputs, Kind, Outcome, product_dtype, sums
 from .hops import Hops
 from .native import layer_edges
 
-# Each pass over the edges takes about as long as PyTorch Geometric takes for this many relations.
-_FEWEST_RELATIONS_IN_A_PASS = 4
+# A pass over the edges must take this many relations to be faster than PyTorch Geometric's loop.
+_FEWEST_RELATIONS = 3
 # The bytes of a pass beside its table: of the ids and their grouping, and for each row.
 _EDGE_BYTES, _ROW_BYTES = 80, 8
 
@@ -98,6 +98,8 @@ def _span(layer: Any, given: Inputs, dtype: torch.dtype) -> int:
 
 def _why_not(layer: Any, given: Inputs, relations: Any) -> str | None:
     x, weight = given.x, layer.weight
+    if layer.num_relations < _FEWEST_RELATIONS:
+        return "too few relations"
     if layer.num_blocks is not None or layer.node_dim:
         return "blocks, or another node_dim"
     # With pyg-lib it may take a mean over all relations, and without its heuristic skip bad ones.
@@ -123,7 +125,7 @@ def _rgcn(layer: Any, given: Inputs, relations: Any) -> Outcome:
         return reason
     count, dtype = layer.num_relations, product_dtype(given.x)
     span = _span(layer, given, dtype)
-    if span < min(count, _FEWEST_RELATIONS_IN_A_PASS):
+    if span < _FEWEST_RELATIONS:
         return "its table would take more memory"
     span = math.ceil(count / math.ceil(count / span))  # Passes of one size take the least.
     sizes = given.num_sources, given.num_targets, count
