@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import dropout
 
+from ...._core import nodes
 from ...._core.autograd import EagerFunction
 from ...._core.torch_private import SkipVersioning, hidden_from_dynamo
 from ...._ops.aggregate import dot_ends, sum_messages
@@ -138,7 +139,7 @@ def attended(
     count, heads = edges.sources.shape[0], values.shape[1]
     if count * heads > _MOST_SCORES:
         shares = softmax(scorer.scores(edges, *tensors), edges)
-        return sum_messages(values, dropout(shares, drop) if drop else shares, *edges, False)
+        return nodes.weighted_sum(values, dropout(shares, drop) if drop else shares, *edges)
     noise = dropout(values.new_ones(count, heads), drop) if drop else None
     return _SmallAttention.apply(scorer, edges, noise, values, *tensors)
 

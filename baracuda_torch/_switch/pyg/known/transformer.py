@@ -8,9 +8,10 @@ from torch import Tensor
 from torch.nn.functional import dropout
 from torch_geometric import nn
 
+from ...._core import nodes
 from ...._messages.program import Place
 from ...._messages.terms import operand
-from ...._ops.aggregate import dot_ends, sum_messages
+from ...._ops.aggregate import dot_ends
 from ...._ops.edges import Edges
 from ...._ops.formula import Formula
 from .arguments import Inputs, Kind, Outcome, product_dtype
@@ -87,9 +88,9 @@ def _attended_with_features(
     probes = (queries.transpose(0, 1) @ weight).transpose(0, 1)
     scores = dot_ends(keys, queries, edges) + score(edges, features, probes).squeeze(2)
     shares = softmax(scores * layer.out_channels**-0.5, edges)
-    shares = dropout(shares, layer.dropout, layer.training)
+    shares = dropout(shares, drop) if (drop := drop_of(layer)) else shares
     totals = total(edges, features, shares.unsqueeze(2))
-    out = sum_messages(values, shares, *edges, False)
+    out = nodes.weighted_sum(values, shares, *edges)
     return out + (totals.transpose(0, 1) @ weight.mT).transpose(0, 1)
 
 
