@@ -39,7 +39,7 @@ inline bool is_plain(const Maybe& x) {
 
 // Calls an operator below autograd.
 inline Stack run(const Operator& op, Stack arguments) {
-  const Unobserved unobserved;
+  const at::AutoDispatchBelowADInplaceOrView below_autograd;
   try {
     return op(std::move(arguments));
   } catch (const std::exception& error) {

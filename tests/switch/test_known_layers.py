@@ -280,6 +280,25 @@ def test_what_pytorch_does_not_keep_may_be_overwritten(name, variant, is_frozen,
 
 
 @every_layer
+@pytest.mark.parametrize("layout", ["transposed", "unaligned", "negated"])
+def test_inputs_may_lie_in_any_way(name, layout, device):
+    case = Case(name, 0, device)
+    lay = {
+        "transposed": lambda x: x.T.contiguous().T,
+        "unaligned": lambda x: torch.cat([x.flatten()[:1], x.flatten()])[1:].view(x.shape),
+        "negated": lambda x: torch.complex(x, x).conj().imag if x.is_floating_point() else x,
+    }[layout]
+
+    def program():
+        out = case.layer(*(lay(x) if x.dim() == 2 else x for x in case.arguments()))
+        slopes = torch.autograd.grad(out, case.arguments()[0], lay(out.detach().cos()))
+        return out, slopes[0].contiguous()
+
+    assert_unchanged(program)
+    assert whole() == 1
+
+
+@every_layer
 def test_ids_changed_behind_autograds_back_are_read_afresh(name, device):
     def program():
         case = Case(name, 0, device)
