@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import SimpleConv
 from torch_geometric.nn.pool.select.topk import topk
-from torch_geometric.utils import scatter, softmax
+from torch_geometric.utils import scatter
 
 import baracuda_torch as bt
 from baracuda_torch._switch import thresholds
@@ -41,7 +41,6 @@ def by_ids(x: Tensor) -> dict[str, Callable[[], object]]:
         "put": partial(table.index_put_, (ids,), x, True),
         "reduce: amax": partial(scatter, x, ids, 0, size, "max"),
         "layer": _trained(lambda nodes: layer(nodes, edges), table),
-        "softmax": _trained(lambda scores: softmax(scores, ids, None, size), x),
     }
 
 

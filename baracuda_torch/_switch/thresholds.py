@@ -33,6 +33,8 @@ THRESHOLDS: dict[str, dict[str, list[Least]]] = {
     "rank": {"cuda": [Least(2**20), Least(2**16, 2**14)], "cpu": [Least(2**13)]},
     "quantile": {"cuda": [Least(2**23)], "cpu": [Least(2**14)]},
     "layer": {"cuda": [Least(2**25, 4)], "cpu": [Least(2**17, 8)]},
+    # The elements that each call of a traced layer's plan must spare, to repay the host's time.
+    "planned call": {"cuda": [Least(2**25)], "cpu": [Least(0)]},
     # Known layers, which `python -m benchmarks.known_layers` measures on an H200. A hop is a sum
     # over neighbours, and "rectified" is GINE's. A graph is small if one launch groups it.
     "small hop": {"cuda": [Least(0)], "cpu": [Least(2**14, 8)]},
@@ -46,8 +48,9 @@ THRESHOLDS: dict[str, dict[str, list[Least]]] = {
     "pooling": {"cuda": [Least(2**16)], "cpu": [Least(2**12)]},
     # One way for each device. Its elements are for each call that fusing adds, groupings included.
     "compiled": {"cuda": [Least(2**26, 16)], "cpu": [Least(2**15, 8)]},
-    # What each formula among those calls needs besides. On the CPU, Inductor's loop is faster.
-    "compiled formula": {"cuda": [Least(2**26, 64)]},
+    # What each formula among those calls needs besides. Its rows must be a multiple of the
+    # shortest, or part of the kernel idles. On the CPU, Inductor's loop is faster.
+    "compiled formula": {"cuda": [Least(2**26, 128)]},
 }
 
 

@@ -24,6 +24,7 @@ from torch_geometric.utils import degree, scatter, softmax
 import baracuda_torch as bt
 from baracuda_torch._messages import cache
 from baracuda_torch._messages.planning import copies
+from baracuda_torch._switch import thresholds
 
 pytestmark = [
     pytest.mark.usefixtures("any_size", "fresh_plans"),
@@ -549,6 +550,17 @@ def test_a_plan_follows_the_program(change, device):
 
     assert_unchanged(program)
     assert calls("fused", "Layer")
+
+
+def test_a_plan_of_many_calls_needs_more_edges(device, monkeypatch):
+    least = {device: [thresholds.Least(100 * H * F)]}
+    monkeypatch.setitem(thresholds.THRESHOLDS, "planned call", least)
+    short, long = (Layer(x, device, edges=120) for x in (FUSING["rows"], PARTLY_FUSING["MLP"]))
+    assert_unchanged(lambda: (short(), long(), long()))
+    assert (calls("fused"), calls("declined", "so many calls")) == (1, 2)
+    long.resize(N, 400)
+    assert_unchanged(long)
+    assert calls("fused", "a formula") == 1
 
 
 def test_int32_ids(device):

@@ -55,7 +55,7 @@ def test_the_context_restores_the_earlier_state():
 
 
 def test_the_report_runs_from_the_last_time_that_the_switch_went_on(device, any_size):
-    x = torch.randn(9, device=device)
+    x = torch.randn(99, device=device)
     with bt.enable():
         x.sort()
         bt.enable()

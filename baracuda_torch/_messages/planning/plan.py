@@ -15,7 +15,10 @@ class _Instruction(NamedTuple):
 
 
 class Plan:
-    """``pieces`` names each fused call, and ``unfused`` each step that ran on real rows."""
+    """``pieces`` names each fused call, and ``unfused`` each step that ran on real rows.
+
+    ``excess`` is explained in ``memory.py``, and ``gain`` in ``gain.py``.
+    """
 
     def __init__(
         self,
@@ -24,7 +27,9 @@ class Plan:
         pieces: list[str],
         unfused: list[str],
         excess: Excess,
+        gain: float,
     ) -> None:
+        self.gain = gain
         self.pieces, self.unfused, self.excess = tuple(pieces), tuple(unfused), excess
         # Results lie after the trace's inputs, however many those are.
         slots = {value: Slot(i - len(values)) for i, value in enumerate(values)}

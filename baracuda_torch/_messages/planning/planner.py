@@ -7,7 +7,7 @@ if that can take in the steps before it, and otherwise by the call that the code
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial, reduce
 from math import prod
 from typing import Any, NamedTuple
@@ -29,6 +29,7 @@ from ..tracing.numbers import Numbers
 from ..tracing.trace import INPUT, Trace, Value, map_values
 from . import memory, pieces, reductions
 from .copies import copy_of, no_view
+from .gain import spared_by_each_call
 from .merging import FormulaCall, with_merged_formulas
 from .plan import Plan
 from .reader import Reader, row_size, unviewed
@@ -69,8 +70,9 @@ def plan(trace: Trace, result: Value, rules: Rules, numbers: Numbers) -> Plan:
                 takes_shape = call.function in (torch.reshape, torch.ones) and call.args
                 if takes_shape and type(call.args[-1]) is tuple:
                     call.args = *call.args[:-1], numbers.with_open_sizes(call.args[-1])
-            excess = cut.excess()
-            return Plan(with_merged_formulas(cut.calls), final, cut.pieces, cut.unfused, excess)
+            excess, planned = cut.excess(), with_merged_formulas(cut.calls)
+            gain = spared_by_each_call(trace, cut.made, planned)
+            return Plan(planned, final, cut.pieces, cut.unfused, excess, gain)
         known = learnt
 
 
@@ -102,6 +104,10 @@ class _Cut:
         self.calls: list[Value] = []
         self.pieces: list[str] = []
         self.unfused: list[str] = []
+
+    @property
+    def made(self) -> Collection[Value]:
+        return self._real.keys()
 
     def learnt(self) -> _Known:
         if self.pieces and not self._known.pieces:  # With a grouping at hand, more will fuse.

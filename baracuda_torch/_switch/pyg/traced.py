@@ -7,7 +7,9 @@ from functools import lru_cache, partial
 from types import FunctionType
 from typing import Any
 
+import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 from torch_geometric.nn import MessagePassing
 
 from ..._core.native import Call
@@ -41,6 +43,10 @@ _INTERNALS = (
 )
 _USUAL_MESSAGE = 64  # Elements for each edge.
 _IDS = {"index": "targets", "edge_index_i": "targets", "edge_index_j": "sources"}
+_TOO_MANY_CALLS = "too small for so many calls"
+
+# For each layer, where its plan did not pay. Checking a plan's guards would itself slow the layer.
+_most_edges_in_vain = WeakIdKeyDictionary()
 
 
 def wrapper_of(stock: FunctionType) -> Call | None:
@@ -92,7 +98,7 @@ def _attempt(stock: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any])
 def _run(
     stock: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any], edges: Tensor, row: int
 ) -> tuple[Any] | str:
-    layer, found = args[0], list[Any]()
+    layer, found, device = args[0], list[Any](), "cuda" if edges.is_cuda else "cpu"
 
     def collect() -> Collected | str:
         given = collecting.bound(stock, args, kwargs)
@@ -103,6 +109,9 @@ def _run(
     def decide() -> Entry | str:
         if not settings.enabled:
             return "the switch is off"
+        case = stock, row, device, layer.training, torch.is_grad_enabled()
+        if edges.shape[1] <= _most_edges_in_vain.get(layer, {}).get(case, 0):
+            return _TOO_MANY_CALLS
         roots = conditions.why_watched(layer) or collect()
         if isinstance(roots, str):
             return roots
@@ -114,10 +123,14 @@ def _run(
             *roots.given,
             conditions.surroundings(edges.device),
         )
-        planned = _plans(key).find(roots, partial(_message, stock, edges.device.type))
+        planned = _plans(key).find(roots, partial(_message, stock, device))
         if isinstance(planned, str):
             return planned
         assert not isinstance(planned[0].plan, str)
+        spared = int(edges.shape[1] * planned[0].plan.gain)
+        if thresholds.too_small("planned call", device, spared, row):
+            _most_edges_in_vain.setdefault(layer, {})[case] = edges.shape[1]
+            return _TOO_MANY_CALLS
         if planned[0].plan.excess.matters(roots.counts):
             return "it would hold more memory for the backward pass"
         if any(map(known_to_be_bad, roots[:2], roots.counts[1:])):
