@@ -102,10 +102,10 @@ def test_orderings_compile_and_export(device):
 
     class Ordered(torch.nn.Module):
         def forward(self, x):
-            results = x.sort(0).values, x.topk(2).values, x.median(0).values
+            results = x.sort(0).values, x.topk(2, 0).values, x.median(0).values
             return (x.quantile(0.3, 0), *results) if has_quantile else results
 
-    x, _ = inputs(device, nodes=41)  # A GPU's shorter sorts are PyTorch's.
+    x, _ = inputs(device, nodes=41)  # A GPU's shorter orderings are PyTorch's.
     check(Ordered(), torch.compile(Ordered(), backend=PassOnly(), fullgraph=True), x)
     assert calls("routed", "sort") and calls("routed", "topk")
     with bt.enable():

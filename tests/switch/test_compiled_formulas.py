@@ -96,7 +96,7 @@ MESSAGES = {
     "leaky": (lambda q, v, k, e, w, p: leaky_relu(q + k) * p, 3, 3),
     "viewed": (lambda q, v, k, e, w, p: ((q + k) * w).flatten(1).sin(), 3, 3),
     "rows that get a gradient": (lambda q, v, k, e, w, p: (q + e).relu(), 1, 0),
-    "stored rows alone": (lambda q, v, k, e, w, p: e * 2 + 1, 1, 1),
+    "stored rows alone": (lambda q, v, k, e, w, p: e * 2 + 1, 1, 0),
     "integer factor": (lambda q, v, k, e, w, p: (q + k) * (w * 3).long(), 3, 3),
     "a step that is Inductor's": (lambda q, v, k, e, w, p: (q + k).erf() * v, 2, 0),
     "too long": (lambda q, v, k, *_: sum((q * n + k).sin() for n in range(2, 7)), 3, 0),
@@ -145,13 +145,16 @@ def test_a_mask_is_not_traded_for_the_rows_that_it_came_from(device):
 
 
 @pytest.mark.parametrize(
-    ("edges", "width", "fused"), [(400, WIDTH, 1), (399, WIDTH, 0), (900, WIDTH - 1, 0)]
+    ("edges", "width", "fused"),
+    [(400, WIDTH, 1), (399, WIDTH, 0), (900, WIDTH - 1, 0), (900, WIDTH + 1, 0)],
 )
-def test_a_formula_needs_many_long_rows(edges, width, fused, device, monkeypatch):
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_formula_needs_many_full_rows(edges, width, fused, dynamic, device, monkeypatch):
     least = [thresholds.Least(400 * HEADS * WIDTH, HEADS * WIDTH)]
     monkeypatch.setitem(thresholds.THRESHOLDS, "compiled formula", {device: least})
     with bt.enable(), torch.no_grad():
-        torch.compile(summing(gated), backend=PassOnly())(*arguments(device, edges, width))
+        compiled = torch.compile(summing(gated), backend=PassOnly(), dynamic=dynamic)
+        compiled(*arguments(device, edges, width))
     assert calls("fused") == fused
 
 

@@ -90,7 +90,8 @@ def read_formula(node: Node, x: Expression, target: Rows | None, reader: Reader)
     operands = [_operand(leaf, precision) for leaf in leaves]
     # PyTorch would save such an input itself, and hand the backward pass its new values.
     bases = (matching.with_bases(y.tensor)[-1] for y in operands)
-    if matching.is_backward(node) and any(map(matching.is_written_input, bases)):
+    is_backward = node.meta.get("partitioner_tag") == "is_backward"
+    if is_backward and any(map(matching.is_written_input, bases)):
         return None
     least_row = tuple(1 if size == _VARYING else size for size in row)
     return Formula(node, result, operands, cut.ends, least_row, precision, cut.computed)

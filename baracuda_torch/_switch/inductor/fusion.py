@@ -68,12 +68,6 @@ class _Call(NamedTuple):
     grouped_by: Rows
 
 
-def _is_at_hand(tensor: Node, reader: Node) -> bool:
-    """Whether ``tensor`` is stored anyway, and need not be saved for ``reader``."""
-    needs_saving = matching.is_backward(reader) and not matching.is_backward(tensor)
-    return matching.is_held(tensor) and not needs_saving
-
-
 class _Fuser:
     def __init__(self, graph: Graph, must_repeat: bool, may_guard: bool) -> None:
         self._graph, self._must_repeat = graph, must_repeat
@@ -145,18 +139,17 @@ class _Fuser:
         steps = sum(bool(term.arguments) for term in in_order([formula.result.term]))
         if steps > _MOST_STEPS or not leaves_no_rows(formula, replaced, self._reader):
             return False
-        elements = shape(formula.ends[0].ids)[0] * self._row(node)
+        if not self._has_long_rows(node, kind):
+            return False
+        row, least = self._row(node), self._least(node, kind)
+        elements = shape(formula.ends[0].ids)[0] * row
         # The least that Inductor could save in place of our operands is a mask, of a byte each.
-        extra_bytes = sum(
-            prod(x.shape) * x.dtype.itemsize
-            for x in formula.operands
-            if x.place is not Place.SHARED
-            if not (x.place is Place.EDGE and _is_at_hand(x.tensor, node))
-        )
+        # This also leaves it the sums of stored rows, which gain too little to repay a grouping.
+        read = (x for x in formula.operands if x.place is not Place.SHARED)
         return (
-            self._has_long_rows(node, kind)
-            and self._sizes.at_least(elements, self._least(node, kind).elements)
-            and self._sizes.at_least(elements, extra_bytes)
+            self._sizes.at_least(elements, least.elements)
+            and self._sizes.at_least(0, row % max(least.shortest_row, 1))
+            and self._sizes.at_least(elements, sum(prod(x.shape) * x.dtype.itemsize for x in read))
         )
 
     def _row(self, node: Node) -> Any:

@@ -102,10 +102,6 @@ def with_bases(node: Any) -> list[Node]:
     return [node, *with_bases(node.args[0])] if is_view else [node]
 
 
-def is_backward(node: Node) -> bool:
-    return node.meta.get("partitioner_tag") == "is_backward"
-
-
 def _has_reader_of_memory(node: Node) -> bool:
     return any(
         user.op == "output"
