@@ -8,6 +8,14 @@
 namespace baracuda::gpu {
 namespace {
 
+static_assert(2 * kEdges == kBatch);
+
+// Launch bounds that leave a thread 72 registers, and 96. With fewer, spills inside the loops miss
+// L1, of which the shared memory leaves little. With more, ptxas stops decoding the instructions in
+// uniform registers (BRXU in the disassembly), which costs about a tenth.
+template <class A>
+constexpr int kBlocks = sizeof(A) == 4 ? 7 : 5;
+
 // A minimum is held as the maximum of the negated values.
 template <class A>
 struct Reducer {
@@ -80,7 +88,7 @@ struct TargetRows : PartialRows<Vector<A, kVectorWidth<A>>> {
     assign(a, [&](int e, int i) { return compute<Step::name, A>(a[e][i], 0); }); \
     break;
 
-template <class A, int kEdges>
+template <class A>
 class Interpreter {
   static constexpr int kWidth = kVectorWidth<A>;
   using States = Vector<A, kWidth>;
@@ -94,7 +102,7 @@ class Interpreter {
   __device__ Interpreter(const Adjacency& graph, const Pass<A>& pass,
                          const PartialRows<States>& partials, const Walk& walk)
       : graph_(graph), pass_(pass), partials_(partials), memory_(pass.units) {
-    const uint32_t lane = row_lane(walk) & (is_halved() ? kEdges - 1 : ~0u);
+    const uint32_t lane = row_lane(walk) & (pass_.halved ? kEdges - 1 : ~0u);
     const int in_team = lane & ((1 << walk.team_shift) - 1);
     memory_.facts() = {lane, min(static_cast<int>(pass.row.lane_in_run(lane)), in_team)};
     locate(0);
@@ -116,15 +124,10 @@ class Interpreter {
     fetched.source = min(fetched.source, graph_.source_count - 1);
     fetched.edge = min(fetched.edge, graph_.edge_count - 1);
     const int count = item.count - done;
-    if (kEdges == kBatch && pass_.variant & 4) prefetch_edges(item, done + kBatch);
-    const int turns =
-        kEdges < kBatch && !is_halved() && __any_sync(kWholeWarp, count > kEdges) ? 2 : 1;
+    const int turns = !pass_.halved && __any_sync(kWholeWarp, count > kEdges) ? 2 : 1;
 #pragma unroll 1
     for (int turn = 0; turn < turns; ++turn) {
-      const int first = is_halved() ? threadIdx.x & kEdges : turn * kEdges;
-      if (turn == 1 && pass_.variant & 4) prefetch_edges(item, done + kBatch);
-      if (kEdges < kBatch && turn == 0 && (pass_.variant & 8 || (pass_.variant & 4 && done == 0)))
-        prefetch_rows(fetched.edge, threadIdx.x & kEdges);
+      const int first = pass_.halved ? threadIdx.x & kEdges : turn * kEdges;
       const bool loops = pass_.row.loops > 1;
       uint32_t loop = 0;
 #pragma unroll 1
@@ -140,7 +143,7 @@ class Interpreter {
     uint32_t vector = lane;
     for_target_outputs([&](const Output& output, int o) {
       const States states = joined(output);
-      if (lane < pass_.row.lanes && !(is_halved() && threadIdx.x & kEdges)) {
+      if (lane < pass_.row.lanes && !(pass_.halved && threadIdx.x & kEdges)) {
         if (item.kind == Item::kWhole) {
           TargetRows<A>::write(output, pass_.row, output_address(o), item.target, item.count,
                                written_columns(output, pass_.row, lane, count_), states);
@@ -161,8 +164,6 @@ class Interpreter {
     uint32_t loop;
     bool is_fresh;  // the inputs that a target's edges share are still to be copied
   };
-
-  __device__ bool is_halved() const { return kEdges < kBatch && pass_.halved; }
 
   __device__ char*& output_address(int o) const { return memory_.address(pass_.input_count + o); }
 
@@ -190,20 +191,6 @@ class Interpreter {
     for (int o = 0; o < pass_.output_count; ++o) {
       output_address(o) = row.address(pass_.outputs[o].table, lane, 0, columns.first);
     }
-  }
-
-  __device__ __forceinline__ void prefetch_rows(uint32_t edge, bool wanted) const {
-#pragma unroll 1
-    for (int i = pass_.source_count; i < pass_.gathered_count; ++i) {
-      const char* row = memory_.address(i) + edge * pass_.inputs[i].table.row_stride;
-      if (wanted) prefetch(row);
-    }
-  }
-
-  __device__ __forceinline__ void prefetch_edges(const Item& item, int done) const {
-    if (pass_.source_count == pass_.gathered_count) return;
-    const int e = done + threadIdx.x % kBatch;
-    prefetch_rows(graph_.edge_at(e < item.count ? item.begin + e : 0), e < item.count);
   }
 
   __device__ __forceinline__ void run(const Turn& turn) const {
@@ -246,16 +233,14 @@ class Interpreter {
           break;
         case kCopyScalars:
           __syncwarp();
-          memory_.template copy_elements<1>(
-              input(), input_address(), rows, memory_.facts().lanes_after_leader == 0 ? count_ : 0,
-              0, &memory_.template at<A>(now.at()), 32, pass_.variant & 1);
+          memory_.template copy_elements<1>(input(), input_address(), rows,
+                                            memory_.facts().lanes_after_leader == 0 ? count_ : 0, 0,
+                                            &memory_.template at<A>(now.at()), 32);
           break;
         case kCopyElements:
-          memory_.template copy_elements<kWidth>(
-              input(), input_address(), rows, count_, pass_.row.spread,
-              &memory_.template at<A>(now.at()), 32, pass_.variant & 2);
-          // There is no running value yet. Saying so lends its registers to the copy.
-          assign(a, [](int, int) { return 0; });
+          memory_.template copy_elements<kWidth>(input(), input_address(), rows, count_,
+                                                 pass_.row.spread,
+                                                 &memory_.template at<A>(now.at()), 32);
           break;
         case kAwaitCopies:
           if (turn.is_fresh) copy_for_target(turn.target);
@@ -382,7 +367,7 @@ class Interpreter {
     const States own = memory_.at(output.state_at);
     unrolled<kWidth>([&](int i) { states[i] = own[i]; });
     if (output.sums_runs) states[0] = sum_over_run(states[0]);
-    if (is_halved()) {
+    if (pass_.halved) {
       unrolled<kWidth>([&](int i) {
         const A other = __shfl_xor_sync(kWholeWarp, states[i], kEdges);
         states[i] =
@@ -395,7 +380,7 @@ class Interpreter {
   const Adjacency& graph_;
   const Pass<A>& pass_;
   const PartialRows<States>& partials_;
-  const LaneMemory<A, kEdges> memory_;
+  const LaneMemory<A> memory_;
   int count_;  // of the lane's columns in this loop
 };
 
@@ -411,12 +396,12 @@ __device__ __forceinline__ void clear_skipped_edges(const Adjacency& graph, cons
   }
 }
 
-template <class A, int kBlocks, int kEdges>
-__global__ __launch_bounds__(GraphTuning::kFewThreads, kBlocks) void interpret(
+template <class A>
+__global__ __launch_bounds__(GraphTuning::kFewThreads, kBlocks<A>) void interpret(
     const __grid_constant__ Adjacency graph, const __grid_constant__ Pass<A> pass,
     const __grid_constant__ PartialRows<Vector<A, kVectorWidth<A>>> partials, Walk walk) {
   await_earlier_kernels();
-  Interpreter<A, kEdges> task(graph, pass, partials, walk);
+  Interpreter<A> task(graph, pass, partials, walk);
   walk_items(graph, walk, task);
 #pragma unroll 1
   for (int o = 0; o < pass.output_count; ++o) {
@@ -428,23 +413,11 @@ __global__ __launch_bounds__(GraphTuning::kFewThreads, kBlocks) void interpret(
 template <class A>
 void run_pass(const Stream& stream, const FormulaProblem& p, uint32_t results, void* partials) {
   Pass<A> pass;
-  PassBuilder<A>(p, results, kFewEdges, pass);
-  auto kernel = interpret < A, sizeof(A) == 4 ? 6 : 5, kFewEdges > ;
-  if constexpr (sizeof(A) == 4) {
-    const int blocks = knob("F_BLOCKS", 6);
-    if (blocks == 7) kernel = interpret<A, 7, kFewEdges>;
-    if (blocks == 8) kernel = interpret<A, 8, kFewEdges>;
-    if (blocks < 6 && !pass.halved && pass.units < 60) {
-      pass = {};
-      PassBuilder<A>(p, results, kBatch, pass);
-      kernel = blocks == 5 ? interpret<A, 5, kBatch> : interpret<A, 4, kBatch>;
-    }
-  }
-  pass.variant = knob("F_VARIANT", 0);
+  PassBuilder<A>(p, results, pass);
   const TargetRows<A> rows(pass, p.size, partials);
   const Walk walk = walk_of(pass, p.size, stream.target);
-  launch(stream, kernel, walk.blocks, walk.threads, walk.threads / 32 * pass.units * kUnitBytes,
-         p.graph, pass, rows, walk);
+  launch(stream, interpret<A>, walk.blocks, walk.threads,
+         walk.threads / 32 * pass.units * kUnitBytes, p.graph, pass, rows, walk);
   merge_long_targets(stream, p.graph, rows);
 }
 

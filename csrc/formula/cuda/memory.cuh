@@ -46,7 +46,7 @@ __device__ __forceinline__ void start_copy(bool wanted, T* to, const char* from)
 #endif
 }
 
-template <class A, int kEdges, int kWidth, class Value>
+template <class A, int kWidth, class Value>
 __device__ __forceinline__ void assign(A (&values)[kEdges][kWidth], const Value& value) {
   unrolled<kEdges>([&](int e) { unrolled<kWidth>([&](int i) { values[e][i] = value(e, i); }); });
 }
@@ -74,7 +74,7 @@ struct alignas(8) LaneFacts {
 // A lane's part of the shared memory. It starts with the lane's facts and its address in each
 // table. Only scalars are read from another's part: that of the leader, the team's first lane in
 // the same run.
-template <class A, int kEdges>
+template <class A>
 class LaneMemory {
   static constexpr int kWidth = kVectorWidth<A>;
   using Columns = Vector<A, kWidth>;
@@ -162,7 +162,7 @@ class LaneMemory {
   __device__ __forceinline__ static void copy_elements(const Table& table, const char* first,
                                                        const uint32_t (&rows)[kRows], int count,
                                                        uint32_t spread, A* to, int step,
-                                                       bool waits) {
+                                                       bool waits = false) {
     const auto each = [&](const auto& body) {
       const char* from[kRows];
       unrolled<kRows>([&](int r) { from[r] = first + rows[r] * table.row_stride; });

@@ -11,15 +11,10 @@
 
 namespace baracuda::gpu {
 
-constexpr int kFewEdges = GraphTuning::kBatch / 2;
+constexpr int kEdges = FormulaTuning::kEdges;
 
 // A warp's shared memory is counted in units, of 16 bytes for each lane.
 constexpr int kUnitBytes = 32 * 16;
-
-inline int knob(const char* name, int usual) {
-  const char* text = getenv(name);
-  return text ? atoi(text) : usual;
-}
 
 // How a value of a lane's edges and columns is held.
 enum class Form : uint8_t {
@@ -167,9 +162,7 @@ struct Pass {
   RowLayout row;
   // If a row takes half of a batch's lanes or fewer, each half takes half of its edges.
   bool halved;
-  int source_count = 0, gathered_count = 0, input_count = 0, output_count = 0, units = 0,
-      first_instruction;
-  int variant;
+  int gathered_count = 0, input_count = 0, output_count = 0, units = 0, first_instruction;
   Input inputs[kMaxOperands];
   Output outputs[kMaxResults];
   // The numbers come first. A kernel's parameters have no room for two such arrays.
@@ -229,8 +222,8 @@ inline RowLayout row_layout(const FormulaProblem& p, uint32_t results) {
 template <class A>
 class PassBuilder {
  public:
-  PassBuilder(const FormulaProblem& p, uint32_t results, int edges, Pass<A>& pass)
-      : p_(p), program_(p.program), edges_(edges), pass_(pass) {
+  PassBuilder(const FormulaProblem& p, uint32_t results, Pass<A>& pass)
+      : p_(p), program_(p.program), pass_(pass) {
     pass.row = row_layout(p, results);
     pass.halved = pass.row.lanes <= GraphTuning::kBatch / 2;
     count_reads(results);
@@ -240,7 +233,6 @@ class PassBuilder {
     take_units(ceil_div(1 + tables, 2));
     add_numbers();
     add_inputs(Place::kSource);
-    pass.source_count = pass.input_count;
     add_inputs(Place::kEdge);
     pass.gathered_count = pass.input_count;
     add_inputs(Place::kTarget);
@@ -309,14 +301,14 @@ class PassBuilder {
       if (place == Place::kTarget || place == Place::kShared) {
         locations_[i] = {Form::kVector, take_units(1)};
       } else if (vectors && plain) {
-        copy(kCopyVectors, Form::kVectors, edges_);
+        copy(kCopyVectors, Form::kVectors, kEdges);
       } else if (vectors && p_.precision == DType::kFloat32) {
         const bool is_brain = table.dtype == DType::kBFloat16;
-        copy(kCopyPacked, is_brain ? Form::kBFloat16 : Form::kFloat16, edges_ / 2);
+        copy(kCopyPacked, is_brain ? Form::kBFloat16 : Form::kFloat16, kEdges / 2);
       } else if (table.strides[0] == 0 || p_.sizes[0] == 1) {
-        copy(kCopyScalars, Form::kScalars, edges_ / kWidth);
+        copy(kCopyScalars, Form::kScalars, kEdges / kWidth);
       } else {
-        copy(kCopyElements, Form::kElements, edges_);
+        copy(kCopyElements, Form::kElements, kEdges);
       }
       pass_.inputs[pass_.input_count++] = {table, locations_[i].at, vectors && plain};
     }
@@ -335,7 +327,7 @@ class PassBuilder {
     const bool is_lost = running_ != kNone && (running_ != v || overwrites);
     if (is_lost && reads_[running_] > (running_ == v) &&
         locations_[running_].form == Form::kAbsent) {
-      const uint8_t unit = free_count_ > 0 ? free_[--free_count_] : take_units(edges_);
+      const uint8_t unit = free_count_ > 0 ? free_[--free_count_] : take_units(kEdges);
       add(kKeep, locations_[running_] = {Form::kVectors, unit});
     }
     const Location from = read(v);
@@ -369,7 +361,7 @@ class PassBuilder {
     start_from(v, sums_runs || loops > 1);
     if (sums_runs || loops > 1) {
       const int levels = (loops > 1) + (loops > FormulaTuning::kLoopsInSum);
-      add(kSumDims, {Form::kVectors, take_units(levels * edges_)}, which);
+      add(kSumDims, {Form::kVectors, take_units(levels * kEdges)}, which);
     }
     const Code fold = table.reduce == Reduce::kMax   ? kMaxEdges
                       : table.reduce == Reduce::kMin ? kMinEdges
@@ -379,7 +371,6 @@ class PassBuilder {
 
   const FormulaProblem& p_;
   const Program& program_;
-  const int edges_;
   Pass<A>& pass_;
   int reads_[kMaxValues] = {};  // that are still to come
   Location locations_[kMaxValues];
@@ -407,13 +398,13 @@ Walk walk_of(const Pass<A>& pass, const GraphSize& size, Target target) {
     sweeps = sweeps && (output.sums_runs || output.table.place != Place::kEdge);
   }
   int64_t slab = row.lanes;
-  if (sweeps && source_bytes > 0 && knob("F_SWEEP", 1)) {
+  if (sweeps && source_bytes > 0) {
     target.l2_bytes = target.l2_bytes * 16 / source_bytes;
     const GraphProblem table{size, 1, row.lanes * int64_t{4}, DType::kFloat32};
     slab = std::max(slab_vectors(table, GraphTuning::kSumSlabShare, target), least_team);
   }
-  const int team = std::max<int>(std::min(team_lanes(slab), knob("F_TEAM", 32)), least_team);
-  int threads = knob("F_THREADS", GraphTuning::kFewThreads);
+  const int team = std::max<int>(team_lanes(slab), least_team);
+  int threads = GraphTuning::kFewThreads;
   while (threads > 32 && threads / 32 * pass.units * kUnitBytes > 48 << 10) threads /= 2;
   return {size, {team, 1, ceil_div(row.lanes, team), ceil_div(slab, team)}, target, threads};
 }
