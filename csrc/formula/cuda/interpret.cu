@@ -269,7 +269,7 @@ class Interpreter {
           write_rows<A>(output, pass_.row, output_address(now.which()), rows, turn.count, count, a);
           break;
         }
-        default:
+        default:  // kEnd
           return;
       }
     }

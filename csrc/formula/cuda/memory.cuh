@@ -25,7 +25,7 @@ __device__ __forceinline__ void switch_table(DType dtype, const Body& body) {
 }
 
 // Copies if `wanted`, and otherwise writes zeros, which needs no branch. A cache hint would suit
-// the edges' rows, but ptxas before CUDA 13.4 can make an illegal instruction of it.
+// the edges' rows, but ptxas 13.0 can make an illegal instruction of it.
 template <class T>
 __device__ __forceinline__ void start_copy(bool wanted, T* to, const char* from) {
 #if __CUDA_ARCH__ >= 800
@@ -34,7 +34,8 @@ __device__ __forceinline__ void start_copy(bool wanted, T* to, const char* from)
   asm volatile(                                                                      \
       "{ .reg .pred skip; setp.eq.u32 skip, %0, 0;"                                  \
       "cp.async." cache ".shared.global [%1], [%2], %3, skip; }" ::"r"(int{wanted}), \
-      "r"(address), "l"(from), "n"(sizeof(T)))
+      "r"(address), "l"(from), "n"(sizeof(T))                                        \
+      : "memory")
   if constexpr (sizeof(T) == 16) {
     BARACUDA_COPY("cg");
   } else {
@@ -143,7 +144,7 @@ class LaneMemory {
   }
 
   // The rest copy a lane's part of some rows, of which row 0 is at `first`. An asynchronous copy
-  // takes a turn for each lane that asks for the same address, so no two do.
+  // takes a turn for each lane that asks for the same address, so idle lanes ask for none.
 
   template <class Whole, int kRows>
   __device__ __forceinline__ void copy_vectors(const Table& table, const char* first,
