@@ -174,11 +174,12 @@ BARACUDA_LANES void pack_leaf(const Inputs& inputs, const Cloud<T>& cloud, const
     if (leaf >= cloud.nodes(0)) return;
     cloud.leaves[leaf].indices[lane] = site.index;
     for (int axis = 0; axis < kAxes; ++axis) cloud.leaves[leaf].at[axis][lane] = site.at[axis];
-    if (cloud.is_wide) {
-      T* const out = cloud.coordinates_at(place);
-      const Coordinates<T> all(cloud.points, site.index, inputs.cosine && !skipped,
-                               cloud.roles == kAsking);
-      for (int64_t dim = 0; dim < cloud.dims; ++dim) out[dim * kLanes] = skipped ? 0 : all[dim];
+    T* const out = cloud.coordinates_at(place);
+    if (cloud.is_wide && skipped) {
+      for (int64_t dim = 0; dim < cloud.dims; ++dim) out[dim * kLanes] = 0;
+    } else if (cloud.is_wide) {
+      const Coordinates<T> all(cloud.points, site.index, inputs.cosine, cloud.roles == kAsking);
+      all.each(cloud.dims, [&](int64_t dim, T value) { out[dim * kLanes] = value; });
     }
     if (place >= cloud.count || !(cloud.roles & kAsking)) return;
     const auto first_of = [&](uint32_t example) {

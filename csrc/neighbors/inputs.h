@@ -67,10 +67,28 @@ struct Points {
     return values.read<T>(index * stride + dim * dim_stride);
   }
 
+  // Calls `body(dim, coordinate)` for each dim. On a GPU each lane reads a row of its own, and then
+  // a load of four costs what a load of one does.
+  template <class T, class Body>
+  BARACUDA_INLINE void each_coordinate(int64_t index, const Body& body) const {
+    struct alignas(16) Four {
+      float values[4];
+    };
+    int64_t dim = 0;
+    if (values.dtype == DType::kFloat32 && dim_stride == 1) {
+      const float* const row = static_cast<const float*>(values.data) + index * stride;
+      for (; reinterpret_cast<uintptr_t>(row) % sizeof(Four) == 0 && dim + 4 <= dims; dim += 4) {
+        const Four four = *reinterpret_cast<const Four*>(row + dim);
+        for (int i = 0; i < 4; ++i) body(dim + i, T{four.values[i]});
+      }
+    }
+    for (; dim < dims; ++dim) body(dim, read<T>(index, dim));
+  }
+
   template <class T>
   BARACUDA_INLINE bool is_finite_at(int64_t index) const {
     bool finite = true;
-    for (int64_t dim = 0; dim < dims; ++dim) finite &= is_finite(read<T>(index, dim));
+    each_coordinate<T>(index, [&](int64_t, T value) { finite &= is_finite(value); });
     return finite;
   }
 

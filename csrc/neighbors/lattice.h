@@ -132,6 +132,8 @@ class Lattice {
  private:
   static constexpr double kMargin = 0x1p-16;   // of a cell, for rounding
   static constexpr double kLeastSine = 1e-10;  // a flatter cell counts as singular
+  static constexpr double kLongest =
+      1e30;  // and a longer vector as infinite, as it may be in float
 
   // A point's product with dual vector a is its fraction along axis a, or zero if that is open.
   BARACUDA_INLINE bool find_duals() {
@@ -151,7 +153,8 @@ class Lattice {
       }
       const double product = normal.dot(own);
 
-      regular &= std::fabs(product) > kLeastSine * normal.length() * own.length();
+      regular &= std::fabs(product) > kLeastSine * normal.length() * own.length() &&
+                 own.length() < kLongest;
       duals_[a] = normal.times(1 / product);
     }
     return regular;

@@ -117,7 +117,8 @@ BARACUDA_LANES void select_edges(const RadiusSearch<T>& search, Ball<T>& ball, i
   }
 }
 
-// `buffer` is faster memory than the output, for up to `buffer_size` keys.
+// `buffer` is faster memory than the output, for up to `buffer_size` keys. The last argument of
+// `sort(keys, count, bits)` says how wide they are.
 template <class T, class Sort>
 BARACUDA_LANES void write_unstashed(const RadiusSearch<T>& search, const EdgeList& out,
                                     uint32_t place, uint64_t* buffer, int buffer_size,
@@ -133,7 +134,7 @@ BARACUDA_LANES void write_unstashed(const RadiusSearch<T>& search, const EdgeLis
   } else {
     select_edges(search, ball, row.count, row.room, keys);
   }
-  sort(keys, row.room);
+  sort(keys, row.room, ball.key_bits());
   row.write(keys);
 }
 

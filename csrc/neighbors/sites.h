@@ -29,23 +29,32 @@ class Coordinates {
   BARACUDA_INLINE Coordinates(const Points& points, int64_t index, bool cosine, bool is_query)
       : points_(points), index_(index), cosine_(cosine), is_query_(is_query) {
     if (!cosine) return;
-    for (int64_t dim = 0; dim < points.dims; ++dim) {
-      largest_ = std::fmax(largest_, std::fabs(points.read<T>(index, dim)));
-    }
-    for (int64_t dim = 0; dim < points.dims && largest_ > 0; ++dim) {
-      length_ = add_square(points.read<T>(index, dim) / largest_, length_);
-    }
+    points.each_coordinate<T>(
+        index, [&](int64_t, T value) { largest_ = larger(largest_, std::fabs(value)); });
+    if (largest_ == 0) return;
+    points.each_coordinate<T>(
+        index, [&](int64_t, T value) { length_ = add_square(value / largest_, length_); });
     length_ = std::sqrt(length_);
   }
 
   BARACUDA_INLINE T operator[](int64_t dim) const {
-    if (cosine_ && largest_ == 0) return dim != points_.dims ? 0 : is_query_ ? T(0x1p60) : 1;
-    if (dim >= points_.dims) return 0;
-    const T value = points_.read<T>(index_, dim);
-    return cosine_ ? value / largest_ / length_ : value;
+    if (dim < points_.dims) return scaled(points_.read<T>(index_, dim));
+    const bool is_zero_vector = cosine_ && largest_ == 0;
+    return !is_zero_vector || dim > points_.dims ? 0 : is_query_ ? T(0x1p60) : 1;
+  }
+
+  // Calls `put(dim, coordinate)` for `dims` dims, which are no fewer than the point's own.
+  template <class Put>
+  BARACUDA_INLINE void each(int64_t dims, const Put& put) const {
+    points_.each_coordinate<T>(index_, [&](int64_t dim, T value) { put(dim, scaled(value)); });
+    for (int64_t dim = points_.dims; dim < dims; ++dim) put(dim, (*this)[dim]);
   }
 
  private:
+  BARACUDA_INLINE T scaled(T value) const {
+    return largest_ > 0 ? value / largest_ / length_ : value;
+  }
+
   const Points& points_;
   int64_t index_;
   bool cosine_, is_query_;

@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from support.neighbors import check_nearest, grid_points, uneven_batch
+from support.neighbors import check_nearest, grid_points, nearest, uneven_batch
 
 import baracuda_torch as bt
 
@@ -45,6 +45,15 @@ def test_cosine(device, dims):
     points[::50] = 0
     check_nearest(device, points, 120, metric="cosine")
     check_nearest(device, points, 7, queries=torch.randn(9, dims).double(), metric="cosine")
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_rows_that_are_read_four_coordinates_at_a_time(device, first):
+    """Every fourth row is aligned, and two coordinates are left over."""
+    table = grid_points(200, 11)
+    table[::9, 6], table[4::25, 9] = math.nan, math.inf
+    found = bt.nearest_neighbors(table.to(device)[:, first : first + 10], 5)
+    assert torch.equal(found.edge_index.cpu(), nearest(table[:, first : first + 10], 5)[0])
 
 
 def test_cosine_ignores_lengths_that_would_overflow(device):

@@ -103,7 +103,7 @@ def test_every_way_to_give_pbc(device):
         bt.radius_neighbors(points, 1, cell=cell, pbc=(True, False))
 
 
-@pytest.mark.parametrize("third", [[1.0, 1, 0], [0, 0, torch.nan], [0, 0, torch.inf]], ids=str)
+@pytest.mark.parametrize("third", [[1.0, 1, 0], [0, 0, torch.nan], [0, 0, 1e35]], ids=str)
 def test_a_singular_cell_is_named(device, third):
     cell = torch.eye(3, device=device).repeat(3, 1, 1)
     cell[1, 2] = torch.tensor(third)

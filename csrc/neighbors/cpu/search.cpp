@@ -57,7 +57,7 @@ void write_edges(const RadiusSearch<T>& search, const EdgeList& out) {
             [&](int64_t index) { write_stashed(search, out, index); });
   fused_for(search.status->unstashed, kQueryElements, [&](int64_t i) {
     write_unstashed(search, out, search.unstashed[i], nullptr, 0,
-                    [](uint64_t* keys, int64_t count) { std::sort(keys, keys + count); });
+                    [](uint64_t* keys, int64_t count, int) { std::sort(keys, keys + count); });
   });
   for (int64_t edge = search.status->edges; edge < out.capacity; ++edge) pad_edge(out, edge);
 }

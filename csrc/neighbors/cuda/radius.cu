@@ -14,16 +14,20 @@ using namespace neighbors;
 constexpr int kThreads = 128, kWarps = kThreads / kLanes;
 constexpr int kTileQueries = NeighborTuning::kTileQueries;
 
-template <int kItems>
-__device__ __forceinline__ void sort_in_registers(uint32_t* keys, int count) {
-  const int first = own_lane() * kItems;
+// For keys that fit 32 bits, in shared memory with room for kItems for each lane.
+template <int kItems, class Key>
+__device__ __forceinline__ void sort_in_registers(Key* keys, int count) {
   uint32_t words[kItems];
   __syncwarp();
 #pragma unroll
-  for (int i = 0; i < kItems; ++i) words[i] = first + i < count ? keys[first + i] : UINT32_MAX;
+  for (int i = 0; i < kItems; ++i) {
+    const int slot = i * kLanes + own_lane();
+    words[i] = slot < count ? keys[slot] : UINT32_MAX;
+  }
+  __syncwarp();
   Network<kItems>{own_lane(), kLanes, {}, 1}.sort(words);
 #pragma unroll
-  for (int i = 0; i < kItems; ++i) keys[first + i] = words[i];
+  for (int i = 0; i < kItems; ++i) keys[own_lane() * kItems + i] = words[i];
   __syncwarp();
 }
 
@@ -72,7 +76,11 @@ __global__ __launch_bounds__(kThreads, 4) void write_unstashed_queries(
   await_earlier_kernels();
   constexpr int kSharedEdges = NeighborTuning::kSharedEdges;
   __shared__ uint64_t buffers[kWarps][kSharedEdges];
-  const auto sort = [](uint64_t* keys, int64_t count) {
+  const auto sort = [](uint64_t* keys, int64_t count, int bits) {
+    if (bits <= 32 && count <= kSharedEdges / 4)
+      return sort_in_registers<kSharedEdges / 4 / kLanes>(keys, count);
+    if (bits <= 32 && count <= kSharedEdges)
+      return sort_in_registers<kSharedEdges / kLanes>(keys, count);
     bitonic_sort(
         keys, count, own_lane(), kLanes, [](uint64_t a, uint64_t b) { return a < b; },
         [] { __syncwarp(); });
