@@ -1,12 +1,14 @@
 """The searches' native operators, with their fake kernels and batching rules."""
 
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._core import checks
+from .._core.batching import sample_shape
 from .._core.checks import FLOATS, INDICES, check
 from .._core.native import library, native_op, public_name
 from .._core.register import fake, vmap_rule
@@ -153,13 +155,18 @@ def _search_each(op: Any, info: Any, in_dims: Any, *args: Any) -> Any:
     """A search for each sample: each has its own capacity, and its own count of edges."""
     if op is radius_op and dict(zip(Arguments(op).names, args)).get("capacity") is None:
         raise unsupported(public_name(op), "under vmap, a search needs a capacity", None)
-    results = [
-        op(*(x if dim is None else x.select(dim, sample) for x, dim in zip(args, in_dims)))
-        for sample in range(info.batch_size)
-    ]
+    size = info.batch_size
+
+    def sample(x: Any, dim: int | None, number: int) -> Any:
+        if dim is None:
+            return x
+        # An empty batch searches zeros once, to learn the shapes.
+        return x.select(dim, number) if size else x.new_zeros(sample_shape(x, dim))
+
+    results = [op(*map(sample, args, in_dims, repeat(number))) for number in range(max(size, 1))]
     if isinstance(results[0], Tensor):
-        return torch.stack(results), 0
-    return tuple(map(torch.stack, zip(*results))), (0,) * len(results[0])
+        return torch.stack(results)[:size], 0
+    return tuple(torch.stack(parts)[:size] for parts in zip(*results)), (0,) * len(results[0])
 
 
 for _op in radius_op, radius_lowest_op, nearest_op, farthest_op:

@@ -88,6 +88,11 @@ def test_vmap_needs_a_capacity(device):
         torch.vmap(lambda x: bt.radius_neighbors(x, 1).count)(torch.rand(2, 5, 3, device=device))
 
 
+def test_vmap_over_no_samples(device):
+    search = torch.vmap(lambda x: bt.nearest_neighbors(x, 2).edge_index)
+    assert search(torch.rand(0, 5, 3, device=device)).shape == (0, 2, 10)
+
+
 def test_a_captured_search_replays_and_its_graph_is_never_stale(cuda):
     points, cell, batch = crystals(cuda)
     energy(points, cell, batch, 300)
