@@ -29,6 +29,20 @@ void sort_few(uint32_t* keys, int count) {
   for (int i = 0; i < count; ++i) keys[ranks[i]] = words[i] ^ INT32_MIN;
 }
 
+// By digits, if the keys are few enough for a copy on the stack and enough to repay a pass.
+void sort_many(uint64_t* keys, int64_t count, int bits) {
+  constexpr int kDigitBits = 8, kDigits = 1 << kDigitBits, kLeast = 64, kMost = 4096;
+  if (count < kLeast || count > kMost) return std::sort(keys, keys + count);
+  uint64_t spare[kMost], *from = keys, *to = spare;
+  for (int shift = 0; shift < bits; shift += kDigitBits, std::swap(from, to)) {
+    int starts[kDigits] = {};
+    for (int i = 0; i < count; ++i) ++starts[(from[i] >> shift) % kDigits];
+    std::exclusive_scan(starts, starts + kDigits, starts, 0);
+    for (int i = 0; i < count; ++i) to[starts[(from[i] >> shift) % kDigits]++] = from[i];
+  }
+  if (from != keys) std::copy_n(from, count, keys);
+}
+
 }  // namespace
 
 template <class T>
@@ -57,7 +71,7 @@ void write_edges(const RadiusSearch<T>& search, const EdgeList& out) {
             [&](int64_t index) { write_stashed(search, out, index); });
   fused_for(search.status->unstashed, kQueryElements, [&](int64_t i) {
     write_unstashed(search, out, search.unstashed[i], nullptr, 0,
-                    [](uint64_t* keys, int64_t count, int) { std::sort(keys, keys + count); });
+                    [](auto... arguments) { sort_many(arguments...); });
   });
   for (int64_t edge = search.status->edges; edge < out.capacity; ++edge) pad_edge(out, edge);
 }
