@@ -8,6 +8,7 @@ namespace {
 using namespace neighbors;
 
 constexpr int64_t kSiteElements = 32;  // about what one step costs for a site
+constexpr int kTaskMerges = 13;
 
 // Merges two sorted runs without a branch on the order, which no CPU could predict.
 template <class T>
@@ -24,21 +25,36 @@ void merge(const Site<T>* from, int64_t begin, int64_t middle, int64_t end, Site
   std::copy(from + right, from + end, std::copy(from + left, from + middle, to + out));
 }
 
+// Merges the runs in [begin, end) until they are of `size`. Each doubling changes sides.
+template <class T>
+void merge_up(Site<T>* from, Site<T>* to, int64_t begin, int64_t end, int64_t run, int64_t size) {
+  for (; run < size; run *= 2, std::swap(from, to)) {
+    for (int64_t first = begin; first < end; first += 2 * run) {
+      merge(from, first, std::min(first + run, end), std::min(first + 2 * run, end), to);
+    }
+  }
+}
+
 template <class T>
 void build(const Inputs& inputs, const Cloud<T>& cloud, const Cloud<T>& searched, Status* status) {
   const int64_t count = cloud.count;
   if (count == 0) return;
   Site<T>*from = cloud.sites, *to = cloud.spare_sites;
-  if (ceil_log2(count) % 2) std::swap(from, to);
+  const int all_bits = ceil_log2(count);
+  if (all_bits % 2) std::swap(from, to);
   fused_for(count, kSiteElements + cloud.dims,
             [&](int64_t index) { from[index] = locate(inputs, cloud, index, status); });
   const Grid<T> grid = Grid<T>::around(from, count);
   fused_for(count, kSiteElements, [&](int64_t index) { grid.place(from[index]); });
-  for (int64_t run = 1; run < count; run *= 2, std::swap(from, to)) {
-    fused_for(ceil_div(count, 2 * run), run * kSiteElements, [=](int64_t pair) {
-      const int64_t begin = 2 * run * pair;
-      merge(from, begin, std::min(begin + run, count), std::min(begin + 2 * run, count), to);
+  // The first tasks each merge many times, in their cache, so that threads meet less often.
+  for (int bits = 0; bits < all_bits;) {
+    const int merges = std::min(bits == 0 ? kTaskMerges : 1, all_bits - bits);
+    const int64_t size = int64_t{1} << (bits + merges);
+    fused_for(ceil_div(count, size), size * kSiteElements, [=](int64_t task) {
+      merge_up(from, to, task * size, std::min((task + 1) * size, count), size >> merges, size);
     });
+    if (merges % 2) std::swap(from, to);
+    bits += merges;
   }
   fused_for(cloud.padded_nodes(0), kLanes * (kSiteElements + cloud.dims),
             [&](int64_t leaf) { pack_leaf(inputs, cloud, searched, leaf); });
