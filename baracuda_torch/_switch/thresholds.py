@@ -39,7 +39,7 @@ THRESHOLDS: dict[str, dict[str, list[Least]]] = {
     # over neighbours, and "rectified" is GINE's. A graph is small if one launch groups it.
     "small hop": {"cuda": [Least(0)], "cpu": [Least(2**14, 8)]},
     "hop": {"cuda": _GPU_HOPS, "cpu": [Least(2**14, 8)]},
-    "rectified": {"cuda": _GPU_HOPS, "cpu": []},
+    "rectified": {"cuda": [Least(2**25)], "cpu": []},
     "normalised": {"cuda": [Least(0)], "cpu": [Least(0, 4)]},
     "attention": {"cuda": [Least(0)], "cpu": [Least(0, 16)]},
     "attention with loops": {"cuda": [Least(0)], "cpu": [Least(0, 16)]},

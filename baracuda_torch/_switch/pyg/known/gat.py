@@ -17,7 +17,8 @@ from .arguments import Inputs, Kind, Outcome
 from .attending import Additive, Dynamic, Given, attended
 from .attention import SOFTMAX_HELPERS, drop_of, edges_of, joined, summed_dtype, why_not
 
-_TRACED_ELEMENTS = 2**25  # of edges x features; from there on a trace pays on either device
+# Past the first we gain nothing on narrow rows, and from the second on a trace gains more.
+_MOST_EDGES, _TRACED_ELEMENTS = 2**18, 2**25
 _FILLS = "mean", "add", "sum"
 _ROWS_WITH_FEATURES = 1, 0  # Only the gathered values are spared.
 
@@ -35,10 +36,9 @@ def _why_not(
     is_plain_fill = type(fill) in (int, float) or (type(fill) is str and fill in _FILLS)
     if loops and (given.is_pair or not is_plain_fill):
         return "features of another kind on the loops"
-    if given.num_edges * row >= _TRACED_ELEMENTS and not (
-        given.x.is_cuda and torch.cuda.is_current_stream_capturing()
-    ):
-        return "a trace fuses more of it"
+    is_large = given.num_edges > _MOST_EDGES or given.num_edges * row >= _TRACED_ELEMENTS
+    if is_large and not (given.x.is_cuda and torch.cuda.is_current_stream_capturing()):
+        return "features on the edges of a large graph"
     return why_not(layer, given, kind, weights, loops, size, _ROWS_WITH_FEATURES)
 
 
