@@ -35,7 +35,7 @@ from .torch_private import (
 _PYTHON_KEY = torch.DispatchKey.Python
 
 
-class EagerFunction(SingleLevelFunction):  # type: ignore[misc, valid-type]
+class EagerFunction(SingleLevelFunction):
     """A Function whose ``apply`` skips the Python that ``torch.func`` needs."""
 
     if compiled_autograd_key:
