@@ -67,7 +67,9 @@ def test_dtypes_dims_and_strides(device, dtype, dims):
     )
 
 
-@pytest.mark.parametrize("count", [0, 1, 2, 32, 33, 64, 65, 66, 256, 257, 258, 1024, 1025, 2100, 4097])
+@pytest.mark.parametrize(
+    "count", [0, 1, 2, 32, 33, 64, 65, 66, 256, 257, 258, 1024, 1025, 2100, 4097]
+)
 def test_lists_either_side_of_each_threshold(device, count):
     points = torch.randn(count, 3)
     check_radius(device, points, 99, queries=torch.zeros(2, 3))
