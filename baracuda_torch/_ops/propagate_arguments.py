@@ -36,7 +36,7 @@ def bind_arguments(
 
 
 def _unwrapped(message: Any) -> tuple[FunctionType, int, tuple[str, ...]]:
-    """The function inside, how many of its first parameters are taken, and those that are preset."""
+    """The function inside, how many of its first parameters are taken, and the preset ones."""
     if isinstance(message, FunctionType):
         inner = message.__wrapped__ if hasattr(message, "__wrapped__") else None
         return (message, 0, ()) if inner is None else _unwrapped(inner)
