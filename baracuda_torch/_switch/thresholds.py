@@ -40,6 +40,7 @@ THRESHOLDS: dict[str, dict[str, list[Least]]] = {
     "small hop": {"cuda": [Least(0)], "cpu": [Least(2**14, 8)]},
     "hop": {"cuda": _GPU_HOPS, "cpu": [Least(2**14, 8)]},
     "rectified": {"cuda": [Least(2**25)], "cpu": []},
+    "filtered": {"cuda": [Least(2**24)], "cpu": [Least(2**16, 8)]},
     "normalised": {"cuda": [Least(0)], "cpu": [Least(0, 4)]},
     "attention": {"cuda": [Least(0)], "cpu": [Least(0, 16)]},
     "attention with loops": {"cuda": [Least(0)], "cpu": [Least(0, 16)]},

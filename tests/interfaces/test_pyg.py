@@ -17,7 +17,9 @@ from torch_geometric.nn.aggr.fused import FusedAggregation  # noqa: E402
 from baracuda_torch import InvalidProblemError, Segments, pyg  # noqa: E402
 
 NODES, WIDTH = 30, 6
-every_aggregation = pytest.mark.parametrize("name", pyg.__all__)
+every_aggregation = pytest.mark.parametrize(
+    "name", [x for x in pyg.__all__ if x.endswith("Aggregation")]
+)
 
 LAYERS = {
     "SAGEConv": lambda aggr: nn.SAGEConv(WIDTH, 4, aggr=aggr),

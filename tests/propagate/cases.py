@@ -12,11 +12,12 @@ import baracuda_torch as bt
 
 
 def message_of(kind, w):
+    """The sums name their dtype, since autocast on a GPU widens a message's as it does any."""
     if kind == "gated":
         return lambda x_j, y_i, e: (x_j * w + y_i).sigmoid() * e
     if kind == "scores":
-        return lambda x_j, y_i, e: (leaky_relu(x_j + y_i * e, 0.25) * w).sum(-1)
-    return lambda x_j, y_i, e: (x_j * w + e).cumsum(-1) * y_i
+        return lambda x_j, y_i, e: (leaky_relu(x_j + y_i * e, 0.25) * w).sum(-1, dtype=e.dtype)
+    return lambda x_j, y_i, e: (x_j * w + e).cumsum(-1, dtype=e.dtype) * y_i
 
 
 def prepared(x, y, e, w, sources, targets, *, kind, reduce):

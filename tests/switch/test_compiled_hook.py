@@ -86,7 +86,7 @@ def test_inductor_with_a_pass_of_the_users(where, device):
         check(program, compiled, *inputs(device), deterministic=True)
     assert len(seen) == 1
     assert calls("fused", "aggregate") >= 2 and calls("fused", "edge_dot") == 2
-    assert calls("routed", "index_put")
+    assert calls("fused", "a formula")
 
 
 @pytest.mark.inductor

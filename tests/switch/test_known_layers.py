@@ -14,6 +14,7 @@ from torch.nn import Linear
 from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
 from torch_geometric import nn
+from torch_geometric.nn.models import schnet
 
 import baracuda_torch as bt
 
@@ -83,6 +84,7 @@ LAYERS = {
             ({}, "pair pair_edges features"),
         ],
     ),
+    "CFConv": ((F, 4, F, Linear(3, F), 3.0), [({}, "x edges weight narrow")]),
     "RGCNConv": (
         (8 * F, 4, R),
         [
@@ -104,6 +106,10 @@ def _any_footprint(request, monkeypatch):
         monkeypatch.setattr(f"{inputs}._has_room", lambda *_: True)
 
 
+def class_of(name):
+    return getattr(schnet if name == "CFConv" else nn, name)
+
+
 def whole():
     return calls("fused", "whole layer")
 
@@ -114,7 +120,10 @@ class Case:
     def __init__(self, name, variant, device, dtype=torch.float64, **options):
         torch.manual_seed(1)
         arguments, variants = LAYERS[name]
-        kind, (given, self.names) = getattr(nn, name), variants[variant]
+        kind, (given, self.names) = (
+            class_of(name),
+            variants[variant],
+        )
         by_name = dict(zip(inspect.signature(kind).parameters, copy.deepcopy(arguments)))
         self.layer = kind(**by_name | given | options).to(device, dtype)
         for parameter in self.layer.parameters():
@@ -169,6 +178,8 @@ def test_a_graph_that_takes_several_launches(name, device):
     case.edges, case.kinds = case.edges.repeat(1, 940), case.kinds.repeat(940)
     if name == "GINEConv":
         case.features = case.features.detach().repeat(940, 1)
+    if name == "CFConv":
+        case.weight, case.narrow = case.weight.repeat(940), case.narrow.detach().repeat(940, 1)
     if name == "RGCNConv":  # Enough nodes that its table has room.
         case.wide = case.wide.detach().repeat(300, 1)
 
@@ -377,7 +388,8 @@ def test_no_width_degree_or_depth_takes_more_memory(name, device):
         network = (torch.nn.Identity(),)
         special = {"LGConv": (), "APPNP": (3, 0.1), "GINConv": network, "GINEConv": network}
         special["RGCNConv"] = width, width, 16
-        return getattr(nn, name)(*special.get(name, (width, width))).to(device)
+        special["CFConv"] = width, width, width, Linear(width, width), 3.0
+        return class_of(name)(*special.get(name, (width, width))).to(device)
 
     def step(layers, x, *edges):
         out = x
@@ -389,7 +401,11 @@ def test_no_width_degree_or_depth_takes_more_memory(name, device):
     for width, degree, depth in product((1, 13, 48), (0.25, 1.1, 12), (1, 4)):
         with torch.device(device):
             x, edges = torch.randn(800, width), torch.randint(800, (2, int(800 * degree)))
-            more = {"GINEConv": [x[edges[0]]], "RGCNConv": [edges[0] % 16]}.get(name, [])
+            more = {
+                "GINEConv": [x[edges[0]]],
+                "RGCNConv": [edges[0] % 16],
+                "CFConv": [x[edges[0], 0], x[edges[0]]],
+            }.get(name, [])
         layers = torch.nn.ModuleList(make(width) for _ in range(depth))
         program = partial(step, layers, x.requires_grad_(), edges, *more)
         with bt.enable():

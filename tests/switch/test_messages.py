@@ -563,6 +563,12 @@ def test_a_plan_of_many_calls_needs_more_edges(device, monkeypatch):
     assert calls("fused", "a formula") == 1
 
 
+def test_a_sum_keeps_the_dtype_that_it_names_under_autocast(device):
+    layer = Layer(lambda s, j, i, *_: (j * i).sum(-1, dtype=j.dtype), device, dtype=torch.bfloat16)
+    with bt.enable(), torch.autocast(device, torch.bfloat16):
+        assert layer.run().dtype == torch.bfloat16 and calls("fused")
+
+
 def test_int32_ids(device):
     layer = Layer(FUSING["dot attention"], device)
     expected = layer()

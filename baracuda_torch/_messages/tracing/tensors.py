@@ -122,7 +122,8 @@ class Tensors:
         if name in ("sum", "mean"):
             kwargs = {calls.NUMPY_KEYWORDS.get(key, key): x for key, x in kwargs.items()}
             if kwargs.get("dtype") in FLOATS:
-                args = args[0].to(kwargs.pop("dtype")), *args[1:]
+                dtype = kwargs.pop("dtype")  # Without it, autocast may widen the result.
+                return self.call(name, function, (args[0].to(dtype), *args[1:]), kwargs).to(dtype)
         if name in ("max", "min") and type((*args, kwargs.get("other"))[1]) is TensorStandIn:
             name += "imum"
         values, options = self.values_of(tuple(args)), self.values_of(kwargs)

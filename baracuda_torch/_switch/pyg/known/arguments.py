@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch_geometric.nn import SumAggregation
+from torch_geometric.nn import Linear, SumAggregation
 
 from ...._core.checks import FLOATS
 from ...._core.in_place import PLAIN_TYPES
@@ -31,12 +31,14 @@ class Kind(NamedTuple):
         helpers: the functions that the layer calls and ``run`` does not, as names in its module or
             as ``"module:name"``.
         methods: the same for its methods, beside those that every layer has.
+        linear: the class of its linear maps.
     """
 
     layer_type: type
     run: Call
     helpers: tuple[str, ...] = ()
     methods: tuple[str, ...] = ()
+    linear: type = Linear
 
 
 class Footprint(NamedTuple):

@@ -8,6 +8,7 @@ A digest covers every source file that holds a function which the layer would ru
 """
 
 DIGESTS = {
+    "d2fcad1db58845e9",  # CFConv 2.6.0
     "57808b8a45707817",  # GATConv 2.6.0
     "624ac5757edfd78f",  # GATv2Conv 2.6.0
     "42d34888c6dd1d0c",  # GINEConv 2.6.0
@@ -21,6 +22,7 @@ DIGESTS = {
     "04a9774da2c2b020",  # GINConv 2.6.0
     "b24336701305c1b5",  # RGCNConv 2.6.0
     "a70ffd3ceaac9092",  # TransformerConv 2.6.0
+    "bc654094463c6aff",  # CFConv 2.7.0
     "952d7b8d9dcf105a",  # GATConv 2.7.0
     "f16f239e3747a657",  # GATv2Conv 2.7.0
     "2d433a042574bf88",  # GINEConv 2.7.0
@@ -34,6 +36,7 @@ DIGESTS = {
     "122efe9c7c860190",  # GINConv 2.7.0
     "9a74b3463b90acc3",  # RGCNConv 2.7.0
     "9da3506b2eedea5a",  # TransformerConv 2.7.0
+    "d171d7d2194a2a26",  # CFConv 2.8.0
     "66ff29c075585936",  # GATConv 2.8.0
     "040641e3eb6e711d",  # GATv2Conv 2.8.0
     "9e5f18964836b408",  # GINEConv 2.8.0

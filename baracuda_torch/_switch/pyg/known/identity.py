@@ -15,7 +15,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from torch.nn import ModuleList
-from torch_geometric.nn import Linear, MeanAggregation, MessagePassing, SumAggregation
+from torch_geometric.nn import MeanAggregation, MessagePassing, SumAggregation
 
 from ...._core.in_place import PLAIN_TYPES
 from .. import collecting, wrappers
@@ -43,7 +43,7 @@ _hooks_of = itemgetter(
     "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"
 )
 _PARAMETER_TYPES = frozenset((*PLAIN_TYPES, type(None)))
-_CALLED_AS_IT_IS = "nn"  # The network of a GIN layer, which is the user's.
+_CALLED_AS_IT_IS = "nn"  # The network of a GIN or SchNet layer, which is the user's.
 
 
 class Identity:
@@ -68,7 +68,8 @@ class Identity:
             return "another aggregation"
         if not _PARAMETER_TYPES.issuperset(map(type, state["_parameters"].values())):
             return "parameters of another kind"
-        return None if _are_plain(parts) else "hooks on its parts, or parts of another kind"
+        is_plain = _are_plain(parts, self._kind.linear)
+        return None if is_plain else "hooks on its parts, or parts of another kind"
 
     def digest(self) -> str:
         """Of the source of all that the layer would run."""
@@ -99,7 +100,7 @@ class Identity:
         return owners, names, [getattr(owner, name, None) for owner, name in places]
 
 
-def _are_plain(parts: dict[str, Any]) -> bool:
+def _are_plain(parts: dict[str, Any], linear: type) -> bool:
     """Whether these modules are stock and unwatched, and their parameters ordinary tensors."""
     for name, part in parts.items():
         if part is None or name == _CALLED_AS_IT_IS:
@@ -107,11 +108,11 @@ def _are_plain(parts: dict[str, Any]) -> bool:
         kind, state = type(part), vars(part)
         if any(_hooks_of(state)) or not state.keys().isdisjoint(_PART_OVERRIDES):
             return False
-        if kind is Linear:
+        if kind is linear:
             if not _PARAMETER_TYPES.issuperset(map(type, state["_parameters"].values())):
                 return False
         elif kind not in _AGGREGATIONS and not (
-            kind is ModuleList and _are_plain(state["_modules"])
+            kind is ModuleList and _are_plain(state["_modules"], linear)
         ):
             return False
     return True
