@@ -215,7 +215,7 @@ import sys, torch
 {ADD}
 is_on = "baracuda_torch" in sys.modules
 print(is_on, sys.argv[1:])
-held = torch.ones(2**20 if is_on else 2**27, device="{device}")
+held = torch.ones(2**20 if is_on else 2**28, device="{device}")
 """
     output = python(*COMPARE, "--deterministic", write("script.py", script), "--help").stdout
     assert output.startswith("False ['--help']\nTrue ['--help']\n")

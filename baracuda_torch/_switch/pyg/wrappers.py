@@ -9,7 +9,10 @@ import torch
 
 from ..._core.native import Call
 
-NEEDS = ("torch:_C._dynamo.eval_frame.get_eval_frame_callback",)
+NEEDS = (
+    "torch:_C._dynamo.eval_frame.get_eval_frame_callback",
+    "torch:_C._dynamo.eval_frame.set_code_exec_strategy",
+)
 
 DECLINED: Any = object()  # What an attempt returns to have the wrapped function called.
 
@@ -50,4 +53,8 @@ def in_front_of(stock: FunctionType, attempt: Call) -> Call:
         return stock(*args, **kwargs)
 
     code = wrapper.__code__.replace(co_name=stock.__name__)
+    # After a graph break Dynamo would compile this as a frame of its own, with guards to check.
+    frames = torch._C._dynamo.eval_frame
+    only_callees = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
+    frames.set_code_exec_strategy(code, only_callees)
     return update_wrapper(FunctionType(code, stock.__globals__, closure=wrapper.__closure__), stock)
