@@ -84,6 +84,23 @@ def test_a_hook_whose_private_name_is_missing_turns_itself_off(monkeypatch, any_
     assert "_set_jittable_templates" in str(bt.routing_report())
 
 
+def test_layers_may_be_traced_in_threads_that_end(device):
+    source = f"""
+import threading, torch, baracuda_torch as bt
+x, edges = torch.randn(9, 4, device="{device}"), torch.randint(9, (2, 30), device="{device}")
+def trace(step):
+    print(bt.propagate(lambda x_j: step(x_j), bt.Graph.from_edges(edges, 9), x=x).shape[0])
+for step in (torch.sin, torch.cos):
+    threads = [threading.Thread(target=trace, args=(step,)), *(threading.Thread() for _ in "1234")]
+    for thread in threads:
+        thread.start()
+        thread.join()
+trace(torch.exp)
+"""
+    done = python("-c", source)
+    assert (done.returncode, done.stdout.split()) == (0, ["9"] * 3), done.stderr
+
+
 def test_strict_ids_refuses_a_bad_id_until_it_is_restored():
     x, ids = torch.ones(2), torch.tensor([0, 5])
     with bt.strict_ids():

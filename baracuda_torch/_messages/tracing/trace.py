@@ -89,6 +89,11 @@ def varies(size: int) -> bool:
     return size > min(SYMBOLS) // 2
 
 
+class _FakesOfRealDevices(FakeTensorMode):
+    # To fake a missing GPU, PyTorch 2.11 registers an object that dies with the tracing thread.
+    avoid_device_init = False
+
+
 class Trace:
     """The calls so far, in order. ``sources`` and ``targets`` are the ids at the edges' ends."""
 
@@ -109,7 +114,7 @@ class Trace:
         self.offsets: Value | None = None  # Where each target's edges start, if they are sorted.
         self.totals: set[Value] = set()  # What a softmax divides by, which is never 0.
         self.checked_ends: set[Value] = set()  # Ids that the code itself refuses if out of range.
-        self._mode = FakeTensorMode()
+        self._mode = _FakesOfRealDevices()
 
     def input(self, slot: Slot, fake: Any = None, requires_grad: bool = False) -> Value:
         return Value(INPUT, None, (slot,), {}, fake, requires_grad)
