@@ -43,6 +43,10 @@ class Expression:
         """Equal for two gathers of one table at the same ids."""
         return self.operands if self.step == GATHER else self
 
+    @property
+    def has_gathers(self) -> bool:
+        return any(part.step == GATHER for part in self.parts())
+
     def parts(self) -> Iterator[Expression]:
         """Each expression that this is made of, itself too, down to gathers and stored tensors."""
         seen, waiting = {self}, [self]

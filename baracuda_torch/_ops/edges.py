@@ -19,6 +19,10 @@ from .._distributed import sharding_rule
 from .._errors import invalid
 from .segments import Segments, needs_int64, skipping_segments
 
+# What the graph operators do with an id out of range: refuse it, or first count a negative one
+# from the end, as `x[ids]` does.
+STRICT, WRAP = 1, 2
+
 _valid_edges = native_op("_valid_edges")
 _adjacency = native_op("_adjacency")
 

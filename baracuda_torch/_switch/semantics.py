@@ -8,10 +8,6 @@ from .._ops.segments import Segments, needs_int64
 
 ID_DTYPES = (torch.int64, torch.int32)
 
-# What the graph operators do with an id out of range: refuse it, or first count a negative one
-# from the end, as `x[ids]` does.
-STRICT, WRAP = 1, 2
-
 # For `in_plain_eager_mode`.
 NEEDS = ("torch:_C._dispatch_tls_local_include_set", "torch:autograd.forward_ad._current_level")
 

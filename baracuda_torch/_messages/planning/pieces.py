@@ -7,27 +7,12 @@ from torch import Tensor
 from torch.autograd import Function
 
 from ..._core import nodes
-from ..._core.native import native_op
 from ..._core.torch_private import hidden_from_dynamo
-from ..._core.tracing import dispatch
 from ..._ops.aggregate import sum_messages
-from ..._ops.edges import Edges, accumulator_of, group_edges, with_trailing_dims
+from ..._ops.direct_graph import spoil_hopeless
+from ..._ops.edges import STRICT, Edges, accumulator_of, group_edges, with_trailing_dims
 from ..._ops.segment import segment_sum
 from ..._ops.segment_softmax import segment_softmax
-
-_layer_edges, _spoil_hopeless = native_op("_layer_edges"), native_op("_spoil_hopeless_")
-
-_STRICT = 1  # An id out of range is refused, as PyTorch refuses it.
-
-
-def grouped(
-    sources: Tensor, targets: Tensor, num_sources: int, num_targets: int, both_ways: bool = False
-) -> Edges:
-    """Ordinary tensors of ids, of which one out of range is refused."""
-    sizes = num_sources, num_targets
-    return Edges._make(
-        (*dispatch(_layer_edges, sources, targets, *sizes, False, both_ways, True), *sizes)
-    )
 
 
 class _SumWithoutKeptGrouping(Function):
@@ -51,7 +36,7 @@ class _SumWithoutKeptGrouping(Function):
         if degrees is not None:
             shares = degrees.to(accumulator_of(grad.dtype)).reciprocal().index_select(0, targets)
             weight = shares if weight is None else weight * with_trailing_dims(shares, weight)
-        backwards = group_edges(targets, sources, *ctx.sizes, _STRICT, _STRICT)
+        backwards = group_edges(targets, sources, *ctx.sizes, STRICT, STRICT)
         return sum_messages(grad, weight, *backwards, False), None, None, None, None, None
 
 
@@ -78,7 +63,7 @@ def weighted_sum(
 def softmax_at_targets(scores: Tensor, edges: Edges) -> Tensor:
     """With NaN, as PyTorch Geometric has, where all of a target's scores are -inf."""
     scores = scores.clone()
-    dispatch(_spoil_hopeless, scores.detach(), edges.by_target, edges.num_targets)
+    spoil_hopeless(scores, edges)
     return segment_softmax(scores, edges.segments())
 
 

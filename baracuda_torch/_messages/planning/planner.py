@@ -18,6 +18,7 @@ from torch import Tensor
 from ..._core.checks import FLOATS
 from ..._ops.aggregate import dot_ends, sum_messages
 from ..._ops.aggregate_extremum import pick_messages
+from ..._ops.direct_graph import layer_edges
 from ..._ops.edges import accumulator_of
 from ..._ops.graph_attention import score_edges
 from .. import forms
@@ -147,9 +148,7 @@ class _Cut:
 
     def _made_for_this(self, x: Value) -> bool:
         """Whether ``x`` is rows that a kernel could have computed on its way."""
-        return (found := self._reader.expand(x)) is not None and any(
-            part.step == GATHER for part in found.parts()
-        )
+        return (found := self._reader.expand(x)) is not None and found.has_gathers
 
     def _emit(self, function: Any, *args: Any) -> Value:
         if (key := (function, args)) not in self._emitted:
@@ -170,7 +169,8 @@ class _Cut:
         counts = [self._trace.node_counts[end] for end in ends]
         # Each piece would otherwise group by source for itself in the backward pass.
         both_ways = self._known.pieces > 1 and any(x.requires_grad for x in self._trace.values)
-        return self._emit(pieces.grouped, *ends, *counts, both_ways)
+        adds_loops = False
+        return self._emit(layer_edges, *ends, *counts, adds_loops, both_ways)
 
     def _ends(self) -> list[Value]:
         """An end that the code never looks at may hold anything, so the other takes its place."""
@@ -213,8 +213,7 @@ class _Cut:
             self.pieces.append("a Linear on the nodes")
             return self._ordinary(x.origin)
         # On real rows alone, PyTorch's own kernels are as good.
-        has_gathers = any(part.step == GATHER for part in x.parts())
-        if self._stands_in and not (has_gathers and self._pays(x)):
+        if self._stands_in and not (x.has_gathers and self._pays(x)):
             return None
         return self._formula(x, Place.EDGE, value)
 
@@ -315,8 +314,7 @@ class _Cut:
 
     def _within_rows(self, dims: set[int], value: Value) -> Value | None:
         x = self._reader.describe(value.inputs[0])
-        has_gathers = any(part.step == GATHER for part in x.parts())
-        if self._stands_in and not (has_gathers and self._pays(x)):
+        if self._stands_in and not (x.has_gathers and self._pays(x)):
             return None
         sums_last = value.name == "sum" and dims == {len(x.shape) - 2}
         if sums_last and (fused := self._score(x, value)):

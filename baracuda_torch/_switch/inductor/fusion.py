@@ -19,8 +19,8 @@ from ..._messages import forms
 from ..._messages.expression import GATHER, Expression
 from ..._messages.program import Place
 from ..._messages.terms import in_order
+from ..._ops.edges import STRICT
 from .. import report, thresholds
-from ..semantics import STRICT
 from . import matching
 from .formulas import Formula, leaves_no_rows, read_formula, shared_walks
 from .reader import Reader, Rows, rows_of, shape, value

@@ -12,7 +12,8 @@ from torch.fx.node import map_arg
 
 from ..._core.checks import HALVES
 from ..._messages.expression import CAST, GATHER, STORED, VIEW, Expression
-from ..semantics import ID_DTYPES, STRICT, WRAP
+from ..._ops.edges import STRICT, WRAP
+from ..semantics import ID_DTYPES
 
 aten = torch.ops.aten
 CONVERT = torch.ops.prims.convert_element_type.default

@@ -17,8 +17,8 @@ from ..._messages.forms import WeightedRows, weight_dims
 from ..._messages.program import MAX_OPERANDS, Place
 from ..._messages.schedule import schedule
 from ..._messages.terms import operand, substituted
+from ..._ops.edges import STRICT, WRAP
 from .. import compiled_operators as operators
-from ..semantics import STRICT, WRAP
 from .formulas import Formula
 from .matching import is_written_input, is_zeros
 from .reader import CONVERT, Rows, argument, aten, rows_of, shape, symbolic, value

@@ -1,6 +1,5 @@
 """When other code than a layer's own may run it: nothing watches it, and its edges are plain."""
 
-from collections.abc import Hashable
 from typing import Any
 
 import torch
@@ -26,7 +25,10 @@ _LAYER_HOOKS = tuple(
 
 def why_observed() -> str | None:
     """Why something could see, or change, any call that this thread makes."""
-    has_mode = torch._C._len_torch_function_stack() and None in _default_devices()
+    has_mode = torch._C._len_torch_function_stack() and any(
+        type(mode) is not DeviceContext  # That of `with torch.device(...)`.
+        for mode in torch.overrides._get_current_function_mode_stack()
+    )
     return (
         "a mode, transform or tracer" if has_mode or not semantics.in_plain_eager_mode() else None
     )
@@ -42,21 +44,6 @@ def why_watched(layer: Any) -> str | None:
     if names["_explain"] or names["_decomposed_layers"] != 1:
         return "explained, or decomposed"
     return None
-
-
-def _default_devices() -> tuple[torch.device | None, ...]:
-    """Those of ``with torch.device(...)``, and None for any other torch function mode."""
-    modes = torch.overrides._get_current_function_mode_stack()
-    return tuple(mode.device if type(mode) is DeviceContext else None for mode in modes)
-
-
-def surroundings(device: torch.device) -> Hashable:
-    """The settings of this thread that decide what a call gives."""
-    casts = torch._C._is_any_autocast_enabled() and (
-        torch.is_autocast_enabled(device.type) and torch.get_autocast_dtype(device.type)
-    )
-    defaults = torch._C._len_torch_function_stack() and _default_devices()
-    return device, torch.is_grad_enabled(), casts, defaults, torch.get_default_dtype()
 
 
 def plain_edges(edge_index: Any) -> Tensor | None:

@@ -15,6 +15,7 @@ from torch_geometric.nn import MessagePassing
 from ..._core.native import Call
 from ..._messages.cache import Entry, Message, Plans
 from ..._messages.tracing.guards import Slot
+from ..._messages.tracing.modes import surroundings
 from ..._messages.tracing.stand_ins import TensorStandIn, subject_of
 from ..._messages.tracing.trace import Abandon, Value
 from ..._messages.tracing.tracer import Tracer, definition_of
@@ -121,7 +122,7 @@ def _run(
             row,
             vars(layer)["flow"],
             *roots.given,
-            conditions.surroundings(edges.device),
+            surroundings(edges.device),
         )
         planned = _plans(key).find(roots, partial(_message, stock, device))
         if isinstance(planned, str):

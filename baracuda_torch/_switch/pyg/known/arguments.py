@@ -10,9 +10,9 @@ from torch_geometric.nn import Linear, SumAggregation
 from ...._core.checks import FLOATS
 from ...._core.in_place import PLAIN_TYPES
 from ...._core.native import Call
+from ...._ops.direct_graph import layer_edges
 from ... import thresholds
 from ...semantics import known_to_be_bad
-from .native import layer_edges
 
 # As in build_small.cu and small_hop.cu of csrc/graph/cuda/. Here they only choose a threshold.
 _SMALL_EDGES, _SMALL_NODES, _SMALL_BYTES = 2**16 - 1, 2**15, 2**25

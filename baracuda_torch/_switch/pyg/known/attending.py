@@ -11,12 +11,12 @@ from torch.nn.functional import dropout
 from ...._core import nodes
 from ...._core.autograd import EagerFunction
 from ...._core.torch_private import SkipVersioning, hidden_from_dynamo
+from ...._ops import direct_graph
 from ...._ops.aggregate import dot_ends, sum_messages
 from ...._ops.edges import Edges
 from ...._ops.graph_attention import score_edges
 from ...._ops.segment_softmax import segment_softmax
 from ...semantics import in_plain_eager_mode
-from . import native
 
 # Up to so many scores, one block of GPU threads may take a target of any length.
 _MOST_SCORES = 2**21
@@ -77,13 +77,13 @@ class Dynamic(_Scorer):
         return score_edges(tensors[0], tensors[1], tensors[2][0], edges, self.factor)
 
     def operands(self, edges: Edges, *tensors: Tensor) -> tuple[Tensor, Tensor | None, float]:
-        return native.gatv2_score(*tensors, *edges, self.factor), None, 1.0
+        return direct_graph.gatv2_score(*tensors, *edges, self.factor), None, 1.0
 
     def gradients(self, edges: Edges, grad: Tensor, shares: Tensor, *tensors: Tensor) -> Any:
         a, b, att = tensors
         grad, _ = _shares_backward(edges, grad, shares, None, None, 1.0)
-        at_sources = native.gated_sum(b, a, grad, *edges.reversed(), self.factor)
-        at_targets = native.gated_sum(a, b, grad, *edges, self.factor)
+        at_sources = direct_graph.gated_sum(b, a, grad, *edges.reversed(), self.factor)
+        at_targets = direct_graph.gated_sum(a, b, grad, *edges, self.factor)
         # A node without edges may hold NaN, and has a gated sum of 0.
         by_a, by_b = (
             (x * sums).masked_fill_(sums == 0, 0).sum(0, True)
@@ -99,7 +99,7 @@ class Dot(_Scorer):
         return dot_ends(tensors[0], tensors[1], edges) * self.factor
 
     def operands(self, edges: Edges, *tensors: Tensor) -> tuple[Tensor, Tensor | None, float]:
-        return native.edge_dot(*tensors, *edges, 1, False), None, self.factor
+        return direct_graph.edge_dot(*tensors, *edges, 1, False), None, self.factor
 
     def gradients(self, edges: Edges, grad: Tensor, shares: Tensor, *tensors: Tensor) -> Any:
         keys, queries = tensors
@@ -110,19 +110,21 @@ class Dot(_Scorer):
 def _shares_backward(
     edges: Edges, grad: Tensor, shares: Tensor, a: Tensor | None, b: Tensor | None, factor: float
 ) -> Any:
-    return native.attention_shares_backward(grad, shares, a, b, *edges[2:], len(shares), factor)
+    return direct_graph.attention_shares_backward(
+        grad, shares, a, b, *edges[2:], len(shares), factor
+    )
 
 
 def _at_targets(x: Tensor, weights: Tensor, edges: Edges) -> Tensor:
-    return native.aggregate(x, weights, *edges, False)
+    return direct_graph.aggregate(x, weights, *edges, False)
 
 
 def _at_sources(x: Tensor, weights: Tensor, edges: Edges) -> Tensor:
-    return native.aggregate(x, weights, *edges.reversed(), False)
+    return direct_graph.aggregate(x, weights, *edges.reversed(), False)
 
 
 def softmax(scores: Tensor, edges: Edges) -> Tensor:
-    native.spoil_hopeless(scores, edges)
+    direct_graph.spoil_hopeless(scores, edges)
     return segment_softmax(scores, edges.segments())
 
 
@@ -155,7 +157,7 @@ class _SmallAttention(EagerFunction):
         with SkipVersioning():
             scores, own, factor = scorer.operands(edges, *tensors)
             sizes = *edges[4:], edges.sources.shape[0]
-            shares = native.attention_shares(scores, own, edges.by_target, *sizes, factor)
+            shares = direct_graph.attention_shares(scores, own, edges.by_target, *sizes, factor)
             out = _at_targets(values, shares if noise is None else shares * noise, edges)
         ctx.save_for_backward(*edges[:4], shares, noise, values, *tensors)
         ctx.state = scorer, edges[4:]
@@ -175,7 +177,7 @@ class _SmallAttention(EagerFunction):
             if wanted[0]:
                 gradients[0] = _at_sources(grad, shares if noise is None else shares * noise, edges)
             if True in wanted[1:]:
-                by_share = native.edge_dot(values, grad, *edges, 1, False)
+                by_share = direct_graph.edge_dot(values, grad, *edges, 1, False)
                 by_share = by_share if noise is None else by_share.mul_(noise)
                 gradients[1:] = scorer.gradients(edges, by_share, shares, *tensors)
         return None, None, None, *gradients

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch_geometric import nn
 
+from ...._ops.direct_graph import layer_edges
 from ...._ops.edges import Edges
 from .arguments import Footprint, Inputs, is_autocast, sums
-from .native import layer_edges
 
 SOFTMAX_HELPERS = "softmax", "F.dropout", "torch_geometric.utils._softmax:scatter"
 

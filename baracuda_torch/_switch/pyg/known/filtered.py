@@ -8,7 +8,7 @@ from torch_geometric.nn.models.schnet import CFConv
 
 from ...._core import nodes
 from ...._core.checks import FLOATS
-from . import native
+from ...._ops import direct_graph
 from .arguments import Footprint, Inputs, Kind, Outcome, sums
 
 _FOOTPRINT = Footprint(1, 1)
@@ -32,7 +32,7 @@ def _filtered(layer: Any, given: Inputs, distances: Any, features: Any) -> Outco
         dtype = torch.promote_types(x.dtype, filters.dtype)
         x, filters = x.to(dtype), filters.to(dtype)
     sources, targets = given.edge_index.unbind()
-    edges = native.layer_edges(sources, targets, len(x), len(x), both_ways=x.requires_grad)
+    edges = direct_graph.layer_edges(sources, targets, len(x), len(x), both_ways=x.requires_grad)
     return (layer.lin2(nodes.weighted_sum(x, filters, *edges)),)
 
 

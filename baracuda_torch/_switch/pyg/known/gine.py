@@ -15,10 +15,10 @@ from ...._messages.program import MAX_OPERANDS, Place, Result
 from ...._messages.schedule import schedule
 from ...._messages.steps import apply
 from ...._messages.terms import operand
+from ...._ops import direct_graph
 from ...._ops.edges import Edges
 from ...._ops.formula import Formulas
 from ...semantics import in_plain_eager_mode
-from . import native
 from .arguments import Footprint, Inputs, Kind, Outcome, sums
 from .plain import adds_own
 
@@ -33,7 +33,7 @@ class _Pass:
     def __init__(self, results: list[Result]) -> None:
         self.formulas = Formulas(results, _PLACES)
         (self._launch,) = schedule(results, _PLACES, torch.float32).launches
-        self._run = native.formulas[len(results)]
+        self._run = direct_graph.formulas[len(results)]
 
     def below_autograd(self, edges: Edges, *tensors: Tensor) -> Sequence[Tensor]:
         program, (first, second), count, *_ = self._launch
@@ -62,7 +62,7 @@ def _run(x: Tensor, e: Tensor, eps: Tensor | None, edges: Edges, records: bool) 
     """The sums, a copy of ``eps``, and if it ``records`` where the relu was off."""
     dtype = x.dtype if x.dtype is e.dtype else torch.promote_types(x.dtype, e.dtype)
     out, *is_off = _forward(dtype, records).below_autograd(edges, x, e)
-    return out, None if eps is None else native.add_own_(out, x, eps), *is_off
+    return out, None if eps is None else direct_graph.add_own_(out, x, eps), *is_off
 
 
 class _Sums(EagerFunction):
@@ -81,7 +81,7 @@ class _Sums(EagerFunction):
     def backward(ctx: Any, grad: Tensor) -> Any:
         sources, targets, is_off, eps = ctx.saved_tensors
         x_dtype, e_dtype, num_sources = ctx.state
-        edges = native.layer_edges(targets, sources, grad.shape[0], num_sources, strict=False)
+        edges = direct_graph.layer_edges(targets, sources, grad.shape[0], num_sources, strict=False)
         gradients = _backward(x_dtype, e_dtype)
         if torch.is_grad_enabled() or not in_plain_eager_mode():
             results: Any = gradients.formulas(edges, grad, is_off)
@@ -90,7 +90,7 @@ class _Sums(EagerFunction):
         else:
             results = gradients.below_autograd(edges, grad, is_off)
             if x_dtype and eps is not None:
-                native.add_own_(results[0], grad, eps)
+                direct_graph.add_own_(results[0], grad, eps)
         return results[0] if x_dtype else None, results[-1] if e_dtype else None, None, None
 
 
@@ -105,7 +105,7 @@ def _sums(given: Inputs, e: Tensor, eps: Tensor | None) -> Tensor:
         out = nodes.rectified_hop(x, wide, eps, sources, targets, given.num_targets)
         if out is not None:
             return out
-    edges = native.layer_edges(sources, targets, given.num_sources, given.num_targets)
+    edges = direct_graph.layer_edges(sources, targets, given.num_sources, given.num_targets)
     if torch.is_grad_enabled() and (x.requires_grad or e.requires_grad):
         return _Sums.apply(x, e, eps, (edges, (sources, targets)))
     return _run(x, e, eps, edges, False)[0]

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from ...._core import nodes
 from ...._ops.aggregate import sum_messages
+from ...._ops.direct_graph import layer_edges
 from ...semantics import in_plain_eager_mode
-from .native import layer_edges
 
 
 @dataclass(slots=True)

@@ -7,10 +7,10 @@ from torch import Tensor
 from torch_geometric import nn
 
 from ...._ops.aggregate import sum_messages
+from ...._ops.direct_graph import layer_edges, normalised_edges
 from ...._ops.edges import Edges
 from .arguments import Footprint, Inputs, Kind, Outcome, inputs_of, sums
 from .hops import Hops
-from .native import layer_edges, normalised_edges
 
 
 def _why_not(

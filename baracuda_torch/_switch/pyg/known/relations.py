@@ -11,11 +11,11 @@ from torch_geometric import nn
 
 from ...._core.autograd import EagerFunction
 from ...._core.torch_private import hidden_from_dynamo
+from ...._ops.direct_graph import layer_edges
 from ...._ops.edges import sum_of
 from ...semantics import known_to_be_bad
 from .arguments import Inputs, Kind, Outcome, product_dtype, sums
 from .hops import Hops
-from .native import layer_edges
 
 # A pass over the edges must take this many relations to be faster than PyTorch Geometric's loop.
 _FEWEST_RELATIONS = 3

@@ -1,4 +1,4 @@
-"""The native operators as known layers call them: directly, on ordinary tensors, with no gradient.
+"""The native operators as the switch calls them: directly, on ordinary tensors, with no gradient.
 
 For a small graph the host's time is all that counts. The operators are in ``csrc/graph/``.
 """
@@ -7,9 +7,9 @@ from typing import Any
 
 from torch import Tensor
 
-from ...._core.native import Call, native_op
-from ...._errors import raise_if_out_of_memory
-from ...._ops.edges import Edges
+from .._core.native import Call, native_op
+from .._errors import raise_if_out_of_memory
+from .edges import Edges
 
 
 def _direct(name: str) -> Call:
