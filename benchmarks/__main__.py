@@ -7,15 +7,11 @@ from .harness import families, runner
 
 def main() -> int:
     parser = runner.make_parser("benchmarks", __doc__, budget_ms=30)
-    parser.add_argument("--rows", choices=["cuda", "cpu"], help="whose rows; default: the device's")
+    parser.add_argument("--rows", choices=["cuda", "cpu"], help="whose inputs, if not --device's")
     families.add_option(parser)
     options = parser.parse_args()
     options.rows = options.rows or options.device
-    results = runner.run(families.entries, options, families.compiled_groups(options))
-    missed = [f"{result.group} {result.row}" for result in results if result.met is False]
-    if missed:
-        print("missed:", ", ".join(missed))
-    return runner.conclude(results)
+    return runner.run(families.entries, options, families.compiled_groups(options))
 
 
 if __name__ == "__main__":

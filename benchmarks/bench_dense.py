@@ -10,7 +10,7 @@ import baracuda_torch as bt
 
 from .harness.checks import require_close, require_equal
 from .harness.inputs import dtype_name, normal, scaled, size_name
-from .harness.race import Entry, Peer, Race, faster, within_microseconds
+from .harness.race import Entry, Peer, Race
 from .harness.tables import Table
 
 VALUE = 3
@@ -63,7 +63,7 @@ def entries(options: argparse.Namespace) -> Iterator[Entry]:
         return
     for race in (fill, trace):
         large = partial(race, scaled(2**28, options.scale), torch.float32, options.device)
-        yield Entry(race.__name__, "large", large, faster(1 / 1.05))
+        yield Entry(race.__name__, "large", large)
     for race in (fill, full, trace):
         small = partial(race, 4096, torch.float32, options.device, host_bound=True)
-        yield Entry(race.__name__, "small", small, within_microseconds(10))
+        yield Entry(race.__name__, "small", small)

@@ -15,7 +15,7 @@ from .bench_graph import GraphProblem, both_ways
 from .harness import peers
 from .harness.checks import require_close
 from .harness.inputs import normal
-from .harness.race import Entry, Peer, Race, faster
+from .harness.race import Entry, Peer, Race
 from .harness.tables import Table
 
 Message = Callable[..., Tensor]
@@ -99,22 +99,21 @@ class MessageProblem:
 EDGES = GraphProblem(40_000, 1_000_000, (128,), shuffled=True)
 FEWER_EDGES = replace(EDGES, nodes=10_000, edges=250_000)
 
-# row: message and problem, then the least speed-ups of the forward pass and of a step
-ROWS: dict[str, dict[str, tuple[Message, GraphProblem, float | None, float | None]]] = {
-    "cuda": {
-        "E1": (added, EDGES, 1.6, 1.2),
-        "E2": (gated, EDGES, 2.3, 1.5),
-        "E3": (weighed, EDGES, 1.7, 1.2),
-        "E4": (added, replace(EDGES, row=(300,), skew=0.65), None, None),
-        "E5": (gated, replace(EDGES, row=(75,)), None, None),
-        "E6": (gated, replace(EDGES, dtype=bfloat16), None, None),
-        "E7": (added, replace(EDGES, row=(3,)), None, None),
-    },
-    "cpu": {
-        "C1": (added, FEWER_EDGES, 1, 1),
-        "C2": (gated, FEWER_EDGES, 1, 1),
-        "C3": (added, replace(FEWER_EDGES, row=(3,)), None, None),
-    },
+ROWS = {
+    "cuda": [
+        (added, EDGES),
+        (gated, EDGES),
+        (weighed, EDGES),
+        (added, replace(EDGES, row=(300,), skew=0.65)),
+        (gated, replace(EDGES, row=(75,))),
+        (gated, replace(EDGES, dtype=bfloat16)),
+        (added, replace(EDGES, row=(3,))),
+    ],
+    "cpu": [
+        (added, FEWER_EDGES),
+        (gated, FEWER_EDGES),
+        (added, replace(FEWER_EDGES, row=(3,))),
+    ],
 }
 
 TABLES = [
@@ -128,7 +127,8 @@ COMPILED_GROUPS = ("propagate", "propagate-step")
 
 
 def entries(options: argparse.Namespace) -> Iterator[Entry]:
-    for row, (message, unscaled, forward_bar, step_bar) in ROWS[options.rows].items():
+    for message, unscaled in ROWS[options.rows]:
         problem = MessageProblem(message, unscaled.on(options.device, options.scale))
-        yield Entry("propagate", row, partial(problem.race, False), faster(forward_bar))
-        yield Entry("propagate-step", row, partial(problem.race, True), faster(step_bar))
+        row = str(MessageProblem(message, unscaled))
+        yield Entry("propagate", row, partial(problem.race, False))
+        yield Entry("propagate-step", row, partial(problem.race, True))

@@ -16,7 +16,7 @@ import baracuda_torch as bt
 from .harness import peers
 from .harness.checks import require_close, require_equal
 from .harness.inputs import dtype_name, normal, scaled
-from .harness.race import Entry, Peer, Race, Target, faster
+from .harness.race import Entry, Peer, Race
 from .harness.tables import Table
 
 CHECKED_ELEMENTS = 2**24  # of the messages, which may not all fit in memory
@@ -246,27 +246,26 @@ CITATIONS = GraphProblem(169_343, 2_315_598, (128,), skew=0.65)
 MOLECULES = GraphProblem(100_000, 4_000_000, (128,), reach=40)
 HEADS = replace(CITATIONS, row=(4, 64), weight_dims=1)
 
-# row: problem, then the least speed-ups of aggregate and of edge_dot
-ROWS: dict[str, dict[str, tuple[GraphProblem, float | None, float | None]]] = {
-    "cuda": {
-        "A1": (CITATIONS, 1.35, 1.1),
-        "A1s": (replace(CITATIONS, shuffled=True), None, None),
-        "A2": (replace(CITATIONS, row=(256,), dtype=bfloat16), 1.7, 1),
-        "A3": (replace(CITATIONS, row=(16,)), 2, 1),
-        "A4": (GraphProblem(232_965, 114_615_892, (128,), skew=0.3), 1.75, 1.15),
-        "A5": (GraphProblem(2_449_029, 123_718_280, (100,), skew=0.4), 1.05, 1),
-        "A6": (GraphProblem(1_000_000, 6_000_000, (128,), reach=2000), 1.65, 1.1),
-        "A7": (MOLECULES, 1.75, 2),
-        "A8": (HEADS, 3, 1.1),
-        "A8s": (replace(HEADS, shuffled=True), None, None),
-        "A9": (replace(MOLECULES, weight_dims=1), 1.6, 2),
-    },
-    "cpu": {
-        "C1": (CITATIONS, 1, 1),
-        "C2": (replace(CITATIONS, row=(16,)), 1, 1),
-        "C3": (replace(MOLECULES, nodes=25_000, edges=1_000_000), 1, 1),
-        "C4": (replace(CITATIONS, row=(1,)), 1, 1),
-    },
+ROWS = {
+    "cuda": [
+        CITATIONS,
+        replace(CITATIONS, shuffled=True),
+        replace(CITATIONS, row=(256,), dtype=bfloat16),
+        replace(CITATIONS, row=(16,)),
+        GraphProblem(232_965, 114_615_892, (128,), skew=0.3),
+        GraphProblem(2_449_029, 123_718_280, (100,), skew=0.4),
+        GraphProblem(1_000_000, 6_000_000, (128,), reach=2000),
+        MOLECULES,
+        HEADS,
+        replace(HEADS, shuffled=True),
+        replace(MOLECULES, weight_dims=1),
+    ],
+    "cpu": [
+        CITATIONS,
+        replace(CITATIONS, row=(16,)),
+        replace(MOLECULES, nodes=25_000, edges=1_000_000),
+        replace(CITATIONS, row=(1,)),
+    ],
 }
 
 TABLES = [
@@ -290,17 +289,14 @@ COMPILED_GROUPS = ("aggregate", "edge-dot", "attention", "gatv2")
 
 
 def entries(options: argparse.Namespace) -> Iterator[Entry]:
-    for row, (unscaled, sum_bar, dot_bar) in ROWS[options.rows].items():
-        problem = unscaled.on(options.device, options.scale)
-        yield Entry("aggregate", row, problem.sum, faster(sum_bar))
-        yield Entry("edge-dot", row, problem.dot, faster(dot_bar))
-        yield Entry(
-            "aggregate-max", row, problem.max, faster(1 / 1.5 if options.rows == "cuda" else None)
-        )
+    for unscaled in ROWS[options.rows]:
+        problem, row = unscaled.on(options.device, options.scale), str(unscaled)
+        yield Entry("aggregate", row, problem.sum)
+        yield Entry("edge-dot", row, problem.dot)
+        yield Entry("aggregate-max", row, problem.max)
     if options.rows == "cuda":
-        problem = replace(HEADS, shuffled=True).on(options.device, options.scale)
-        yield Entry("attention", "attention", problem.attention)
-        yield Entry("gatv2", "gatv2", problem.gatv2)
-        yield Entry(
-            "from-edges", "A1s", problem.build, Target("0.35 ms", lambda r: r.ours_ms <= 0.35)
-        )
+        unscaled = replace(HEADS, shuffled=True)
+        problem, row = unscaled.on(options.device, options.scale), str(unscaled)
+        yield Entry("attention", row, problem.attention)
+        yield Entry("gatv2", row, problem.gatv2)
+        yield Entry("from-edges", row, problem.build)

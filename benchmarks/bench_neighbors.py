@@ -1,7 +1,7 @@
 """Races of the neighbour searches.
 
 Plain PyTorch runs everywhere, and SciPy's k-d tree on the CPU. torch-cluster and vesin-torch join
-if they are installed, and a target that is set against one of them is judged only then.
+if they are installed.
 """
 
 import argparse
@@ -19,7 +19,7 @@ import baracuda_torch as bt
 
 from .harness.checks import require, require_equal
 from .harness.inputs import normal, scaled, size_name
-from .harness.race import Entry, Peer, Race, faster
+from .harness.race import Entry, Peer, Race
 from .harness.tables import Table
 
 CHECKED_QUERIES = 16
@@ -202,28 +202,27 @@ def _by_torch_cluster(search: Callable[..., Tensor]) -> list[Peer]:
     return [Peer("torch-cluster", lambda: search(torch_cluster))]
 
 
-# The search, its input, the least speed-up, and the package that this is measured against.
 ROWS = {
     "cuda": [
-        ("nearest", Clouds(32, 1024, 20), 10, "torch"),
-        ("nearest", Clouds(32, 1024, 20, dims=64), 3.5, "torch"),
-        ("nearest", Clouds(16, 8192, 16), 15, "torch"),
-        ("nearest", Clouds(1, 2**18, 16), 300, "torch_cluster"),
-        ("farthest", Clouds(32, 1024, 512), 5, "torch_cluster"),
-        ("farthest", Clouds(16, 8192, 2048), 8, "torch_cluster"),
-        ("radius", Clouds(4096, 25, 25), 4, "torch_cluster"),
-        ("radius", Clouds(1, 9112, 52, periodic=True), 2, "vesin_torch"),
-        ("radius", Clouds(1, 133_100, 52, periodic=True), 1.3, "vesin_torch"),
-        ("radius", Clouds(1, 1_064_800, 52, periodic=True), 1.3, "vesin_torch"),
+        ("nearest", Clouds(32, 1024, 20)),
+        ("nearest", Clouds(32, 1024, 20, dims=64)),
+        ("nearest", Clouds(16, 8192, 16)),
+        ("nearest", Clouds(1, 2**18, 16)),
+        ("farthest", Clouds(32, 1024, 512)),
+        ("farthest", Clouds(16, 8192, 2048)),
+        ("radius", Clouds(4096, 25, 25)),
+        ("radius", Clouds(1, 9112, 52, periodic=True)),
+        ("radius", Clouds(1, 133_100, 52, periodic=True)),
+        ("radius", Clouds(1, 1_064_800, 52, periodic=True)),
     ],
     "cpu": [
-        ("nearest", Clouds(32, 1024, 20), 1, "scipy"),
-        ("nearest", Clouds(8, 1024, 20, dims=64), 1, "torch"),
-        ("nearest", Clouds(1, 2**18, 16), 1, "scipy"),
-        ("farthest", Clouds(32, 1024, 512), 1, "torch"),
-        ("radius", Clouds(4096, 25, 25), 1, "torch"),
-        ("radius", Clouds(1, 133_100, 52), 1, "scipy"),
-        ("radius", Clouds(1, 133_100, 52, periodic=True), 1, "scipy"),
+        ("nearest", Clouds(32, 1024, 20)),
+        ("nearest", Clouds(8, 1024, 20, dims=64)),
+        ("nearest", Clouds(1, 2**18, 16)),
+        ("farthest", Clouds(32, 1024, 512)),
+        ("radius", Clouds(4096, 25, 25)),
+        ("radius", Clouds(1, 133_100, 52)),
+        ("radius", Clouds(1, 133_100, 52, periodic=True)),
     ],
 }
 
@@ -245,6 +244,6 @@ def prepare(search: str, clouds: Clouds) -> Callable[[], Race]:
 
 
 def entries(options: argparse.Namespace) -> Iterator[Entry]:
-    for search, unscaled, speed_up, rival in ROWS[options.rows]:
+    for search, unscaled in ROWS[options.rows]:
         race = prepare(search, unscaled.on(options.device, options.scale))
-        yield Entry(search, str(unscaled), race, faster(speed_up if find_spec(rival) else None))
+        yield Entry(search, str(unscaled), race)

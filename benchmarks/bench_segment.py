@@ -15,7 +15,7 @@ import baracuda_torch.scatter as torch_scatter
 from .harness import peers
 from .harness.checks import require, require_close, require_equal
 from .harness.inputs import dtype_name, make_ids, normal, scaled, size_name
-from .harness.race import Check, Entry, Peer, Race, faster, near_floor
+from .harness.race import Check, Entry, Peer, Race
 from .harness.tables import Table
 from .harness.timing import Call
 
@@ -129,19 +129,6 @@ class SegmentProblem:
         rivals = [Peer("softmax_recipe", backward_of(peers.softmax_recipe))]
         return self._race(backward_of(bt.segment_softmax), check, rivals, 2 * self.data.nbytes)
 
-    def scatter_layer(self, reduce: str) -> Race:
-        """The torch-scatter function against the operator under it."""
-        function = getattr(torch_scatter, f"scatter_{reduce}")
-        check = {
-            "sum": self._check_sum,
-            "mean": self._check_mean,
-            "max": partial(self._check_max, empty_position=self.rows),
-        }[reduce]
-        name = f"segment_{reduce}"
-        operator = Peer(name, partial(getattr(bt, name), *self._arguments))
-        ours = partial(function, self.data, self.ids, dim=0, dim_size=self.segments)
-        return Race(str(self), ours, check, [operator], host_bound=self.host_bound)
-
     def sum_of_elements(self) -> Race:
         data, size = self.data, self.segments
         index = make_ids(self.spread, data.numel(), size, self.device).view_as(data)
@@ -238,10 +225,10 @@ class SegmentProblem:
         total, magnitude = self._sums
         require_close(out, total / self._divisors, magnitude / self._divisors, self.dtype)
 
-    def _check_max(self, result: tuple[Tensor, Tensor], empty_position: int = -1) -> None:
+    def _check_max(self, result: tuple[Tensor, Tensor]) -> None:
         values, positions = result
         empty = (self._counts == 0).expand_as(values)
-        require(torch.where(empty, (positions == empty_position) & (values == 0), True), "empties")
+        require(torch.where(empty, (positions == -1) & (values == 0), True), "empties")
         require(empty | ((positions >= 0) & (positions < self.rows)), "positions within the rows")
         positions = positions.masked_fill(empty, 0)
         segment = peers.along_rows(torch.arange(self.segments, device=self.device), values)
@@ -293,47 +280,47 @@ def _deterministic(recipes: Sequence[Recipe], *args: Any) -> list[Peer]:
     return [Peer(f"det. {r.__name__}", partial(peers.deterministically, r, *args)) for r in recipes]
 
 
-# row: problem, index_add_ target, segment_mean target
-GPU_SEGMENTS = {
-    "G1": (SegmentProblem(2**22, 128, 200_000), 2, 2.3),
-    "G2": (SegmentProblem(2**22, 128, 200_000, bfloat16), 2.7, 1.9),
-    "G3": (SegmentProblem(2**22, 128, 200_000, spread="zipf"), 2.4, 3),
-    "G4": (SegmentProblem(2**22, 128, 200_000, bfloat16, "zipf"), 6, 6.5),
-    "G5": (SegmentProblem(2**22, 128, 200_000, spread="sorted"), 1.25, 1.4),
-    "G6": (SegmentProblem(2**24, 16, 1_000_000), 1, 1.3),
-    "G7": (SegmentProblem(2**25, 1, 1_000_000), 1, 1.1),
-    "G8": (SegmentProblem(2**23, 3, 100_000), 1, 1.2),
-    "G9": (SegmentProblem(2**21, 64, 64), 1.7, 3.5),
-    "G10": (SegmentProblem(65536, 4096, 8192, bfloat16), 2.9, 2.2),
-    "G11": (SegmentProblem(10556, 64, 2708, host_bound=True), 0.5, 1.5),
-}
-CPU_SEGMENTS = {
-    "C5": (SegmentProblem(2**18, 128, 12_500), 1.5, 1.5),
-    "C6": (SegmentProblem(2**18, 1, 12_500), 1, 1),
-}
-WIDE_ROWS = {"G1", "G2", "G3", "G4", "G5", "G9", "G10"}
-NARROW_ROWS = {"G6", "G7", "G8"}
-# Exact sums cost more than float atomics: the deterministic targets of index_add_ and the mean.
-EXACT_ROWS = {"G7": (0.8, 1.1), "G8": (0.7, 1.1)}
-# row: problem, index_add_ target
-LAYOUTS = {
-    "L1": (SegmentProblem(1_166_243, 64, 169_343, layout="column-major"), 1.5),
-    "L2": (SegmentProblem(1_166_243, 64, 169_343, layout="expanded"), 2),
-}
-SCATTER_RACES = {
-    "elements": SegmentProblem.sum_of_elements,
-    "csr": SegmentProblem.sum_between_offsets,
-}
-# row: problem, group, target
-SCATTER_LAYOUTS = {
-    "L3": (SegmentProblem(1_166_243, 16, 169_343), "elements", 1),
-    "L4": (SegmentProblem(1_166_243, 1, 169_343, spread="sorted"), "csr", 0.8),
-    "L5": (SegmentProblem(1_166_243, 64, 169_343, spread="sorted"), "csr", 1),
-}
+GPU_SEGMENTS = [
+    SegmentProblem(2**22, 128, 200_000),
+    SegmentProblem(2**22, 128, 200_000, bfloat16),
+    SegmentProblem(2**22, 128, 200_000, spread="zipf"),
+    SegmentProblem(2**22, 128, 200_000, bfloat16, "zipf"),
+    SegmentProblem(2**22, 128, 200_000, spread="sorted"),
+    SegmentProblem(2**24, 16, 1_000_000),
+    SegmentProblem(2**25, 1, 1_000_000),
+    SegmentProblem(2**23, 3, 100_000),
+    SegmentProblem(2**21, 64, 64),
+    SegmentProblem(65536, 4096, 8192, bfloat16),
+    SegmentProblem(10556, 64, 2708, host_bound=True),
+]
+CPU_SEGMENTS = [
+    SegmentProblem(2**18, 128, 12_500),
+    SegmentProblem(2**18, 1, 12_500),
+]
+LAYOUTS = [
+    SegmentProblem(1_166_243, 64, 169_343, layout="column-major"),
+    SegmentProblem(1_166_243, 64, 169_343, layout="expanded"),
+]
+BY_ELEMENT = [SegmentProblem(1_166_243, 16, 169_343)]
+BY_OFFSETS = [
+    SegmentProblem(1_166_243, 1, 169_343, spread="sorted"),
+    SegmentProblem(1_166_243, 64, 169_343, spread="sorted"),
+]
 SOFTMAX = SegmentProblem(2**22, 8, 200_000)
 
+# group: the method that makes its race
+ADDING = {"add": SegmentProblem.add, "add-det": partial(SegmentProblem.add, deterministic=True)}
+BY_IDS = ADDING | {
+    "mean": SegmentProblem.mean,
+    "mean-det": partial(SegmentProblem.mean, deterministic=True),
+    "segments": SegmentProblem.grouped_mean,
+    "select": SegmentProblem.select,
+    "mean-bw": partial(SegmentProblem.mean_backward, against_gather=True),
+    "max": SegmentProblem.max,
+}
+NORMALISING = {"softmax": SegmentProblem.softmax, "softmax-bw": SegmentProblem.softmax_backward}
+
 COMPILED_GROUPS = ("add", "add-det", "mean", "mean-det", "segments", "select", "mean-bw")
-# The "scatter-" groups time the torch-scatter layer against our own operators: no table has them.
 TABLES = [
     Table(
         "index-add",
@@ -364,38 +351,14 @@ TABLES = [
 
 def entries(options: argparse.Namespace) -> Iterator[Entry]:
     for_gpu = options.rows == "cuda"
-    for row, (problem, *targets) in (GPU_SEGMENTS if for_gpu else CPU_SEGMENTS).items():
-        yield from _segment_entries(row, problem.on(options.device, options.scale), *targets)
-    for row, (problem, target) in LAYOUTS.items():
-        problem = problem.on(options.device, options.scale)
-        yield Entry("add", row, problem.add, faster(target if for_gpu else 1))
-        yield Entry("add-det", row, partial(problem.add, deterministic=True))
-    for row, (problem, group, target) in SCATTER_LAYOUTS.items():
-        problem = problem.on(options.device, options.scale)
-        race = partial(SCATTER_RACES[group], problem)
-        yield Entry(group, row, race, faster(target if for_gpu else 1))
-    if for_gpu:
-        softmax = SOFTMAX.on(options.device, options.scale)
-        yield Entry("softmax", "G12", softmax.softmax, faster(2))
-        yield Entry("softmax-bw", "G12", softmax.softmax_backward, faster(2))
-
-
-def _segment_entries(row: str, problem: SegmentProblem, add: float, mean: float) -> Iterator[Entry]:
-    wide, large = row in WIDE_ROWS, row in WIDE_ROWS | NARROW_ROWS
-    exact_add, exact_mean = EXACT_ROWS.get(row, (None, None))
-    for group, race, target, exact in (
-        ("add", problem.add, add, exact_add),
-        ("mean", problem.mean, mean, exact_mean),
+    for problems, races in (
+        (GPU_SEGMENTS if for_gpu else CPU_SEGMENTS, BY_IDS),
+        (LAYOUTS, ADDING),
+        (BY_ELEMENT, {"elements": SegmentProblem.sum_of_elements}),
+        (BY_OFFSETS, {"csr": SegmentProblem.sum_between_offsets}),
+        ([SOFTMAX] * for_gpu, NORMALISING),
     ):
-        yield Entry(group, row, race, faster(target))
-        bar = exact or (target if large else None)
-        yield Entry(f"{group}-det", row, partial(race, deterministic=True), faster(bar))
-    reuse = near_floor(1.25) if wide else faster(exact_mean)
-    yield Entry("segments", row, problem.grouped_mean, reuse)
-    no_slower = faster(1 if large else None)
-    yield Entry("select", row, problem.select, no_slower)
-    yield Entry("mean-bw", row, partial(problem.mean_backward, against_gather=True), no_slower)
-    yield Entry("max", row, problem.max, faster(3) if wide else no_slower)
-    for reduce in ("sum", "mean", "max") if large else ():
-        layer = partial(problem.scatter_layer, reduce)
-        yield Entry(f"scatter-{reduce}", row, layer, faster(1 / 1.1))
+        for unscaled in problems:
+            problem = unscaled.on(options.device, options.scale)
+            for group, make_race in races.items():
+                yield Entry(group, str(unscaled), partial(make_race, problem))

@@ -11,7 +11,7 @@ import baracuda_torch as bt
 
 from .bench_sort import SortProblem
 from .harness.checks import require_close, require_equal
-from .harness.race import Entry, Peer, Race, faster
+from .harness.race import Entry, Peer, Race
 from .harness.tables import Table
 
 LONGEST_TORCH_QUANTILE = 2**24  # elements in all
@@ -91,43 +91,42 @@ class SelectProblem(SortProblem):
         require_equal(result[0], self.x.gather(self.dim, result[1]))
 
 
-# row: problem, target
-GPU_TOPK = {
-    "T1": (SelectProblem((2**20, 64), k=8), 18),
-    "T2": (SelectProblem((2**18, 256), k=8), 17),
-    "T3": (SelectProblem((65536, 1024), k=16), 18),
-    "T4": (SelectProblem((16384, 4096), k=32), 10),
-    "T5": (SelectProblem((16384, 16384), k=20), 8),
-    "T6": (SelectProblem((4096, 65536), bfloat16, k=64), 7),
-    "T7": (SelectProblem((1024, 131072), k=50), 7),
-    "T8": (SelectProblem((64, 131072), k=50), 3.5),
-    "T9": (SelectProblem((1024, 131072), k=2048), 4.5),
-    "T10": (SelectProblem((1, 2**26), k=671088), 3.5),
-    "sorted": (SelectProblem((4096, 16384), keys="sorted", k=50), 1),
-    "equal": (SelectProblem((4096, 16384), keys="equal", k=50), 1),
-    "relu": (SelectProblem((4096, 16384), keys="half zero", k=50), 1),
-    "masked": (SelectProblem((4096, 16384), keys="mostly -inf", k=50), 1),
-    "small": (SelectProblem((64, 128), host_bound=True, k=8), 1),
-}
-GPU_MEDIANS = {
-    "Q1": (SelectProblem((2**22, 9)), 20),
-    "Q2": (SelectProblem((65536, 1024)), 10),
-    "Q3": (SelectProblem((2048, 32768)), 5),
-    "Q4": (SelectProblem((16, 2**20)), 12),
-    "Q5": (SelectProblem((1, 2**24)), 7),
-    "relu": (SelectProblem((2048, 32768), keys="half zero"), 1),
-}
-CPU_TOPK = {
-    "C1": (SelectProblem((32768, 64), k=8), 1),
-    "C2": (SelectProblem((2048, 1024), k=16), 1),
-    "C3": (SelectProblem((16, 131072), k=50), 1),
-    "C4": (SelectProblem((1, 2**21), k=20000), 1),
-}
-CPU_MEDIANS = {
-    "C1": (SelectProblem((2**18, 9)), 1),
-    "C2": (SelectProblem((2048, 1024)), 1),
-    "C3": (SelectProblem((1, 2**21)), 1),
-}
+GPU_TOPK = [
+    SelectProblem((2**20, 64), k=8),
+    SelectProblem((2**18, 256), k=8),
+    SelectProblem((65536, 1024), k=16),
+    SelectProblem((16384, 4096), k=32),
+    SelectProblem((16384, 16384), k=20),
+    SelectProblem((4096, 65536), bfloat16, k=64),
+    SelectProblem((1024, 131072), k=50),
+    SelectProblem((64, 131072), k=50),
+    SelectProblem((1024, 131072), k=2048),
+    SelectProblem((1, 2**26), k=671088),
+    SelectProblem((4096, 16384), keys="sorted", k=50),
+    SelectProblem((4096, 16384), keys="equal", k=50),
+    SelectProblem((4096, 16384), keys="half zero", k=50),
+    SelectProblem((4096, 16384), keys="mostly -inf", k=50),
+    SelectProblem((64, 128), host_bound=True, k=8),
+]
+GPU_MEDIANS = [
+    SelectProblem((2**22, 9)),
+    SelectProblem((65536, 1024)),
+    SelectProblem((2048, 32768)),
+    SelectProblem((16, 2**20)),
+    SelectProblem((1, 2**24)),
+    SelectProblem((2048, 32768), keys="half zero"),
+]
+CPU_TOPK = [
+    SelectProblem((32768, 64), k=8),
+    SelectProblem((2048, 1024), k=16),
+    SelectProblem((16, 131072), k=50),
+    SelectProblem((1, 2**21), k=20000),
+]
+CPU_MEDIANS = [
+    SelectProblem((2**18, 9)),
+    SelectProblem((2048, 1024)),
+    SelectProblem((1, 2**21)),
+]
 
 TABLES = [
     Table("topk", "Top-k", {"topk": "`topk`"}, charted=("topk",)),
@@ -137,9 +136,9 @@ TABLES = [
 
 def entries(options: argparse.Namespace) -> Iterator[Entry]:
     on_gpu = options.rows == "cuda"
-    for row, (problem, target) in (GPU_TOPK if on_gpu else CPU_TOPK).items():
-        yield Entry("topk", row, problem.on(options.device, options.scale).topk, faster(target))
-    for row, (unscaled, target) in (GPU_MEDIANS if on_gpu else CPU_MEDIANS).items():
+    for unscaled in GPU_TOPK if on_gpu else CPU_TOPK:
+        yield Entry("topk", str(unscaled), unscaled.on(options.device, options.scale).topk)
+    for unscaled in GPU_MEDIANS if on_gpu else CPU_MEDIANS:
         problem = unscaled.on(options.device, options.scale)
-        yield Entry("median", row, problem.median, faster(target))
-        yield Entry("quantile", row, problem.quantile, faster(1))
+        yield Entry("median", str(unscaled), problem.median)
+        yield Entry("quantile", str(unscaled), problem.quantile)

@@ -1,7 +1,6 @@
 """Races of msort and its backward."""
 
 import argparse
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,7 +12,7 @@ import baracuda_torch as bt
 
 from .harness.checks import require, require_equal
 from .harness.inputs import dtype_name, make_keys, normal, scaled, size_name
-from .harness.race import Check, Entry, Peer, Race, and_lighter, faster
+from .harness.race import Check, Entry, Peer, Race
 from .harness.tables import Table
 from .harness.timing import Call
 
@@ -97,29 +96,27 @@ class SortProblem:
         require((values[:-1] < values[1:]) | stable, "ascending values, ties in input order")
 
 
-# row: problem, forward target, backward target
-GPU_SORTS = {
-    "S1": (SortProblem((2**21, 32)), 15, 1),
-    "S2": (SortProblem((2**19, 128)), 8, 1.15),
-    "S3": (SortProblem((65536, 1024)), 5, 2.5),
-    "S4": (SortProblem((65536, 1000)), 4.5, 2.5),
-    "S5": (SortProblem((65536, 1024), bfloat16), 3.8, 2),
-    "S6": (SortProblem((32768, 1024), float64), 2.5, 2.5),
-    "S7": (SortProblem((65536, 1024), keys="close"), 1.5, 2.5),
-    "S8": (SortProblem((16384, 4096)), 2.5, 3),
-    "S9": (SortProblem((2048, 32768)), 6, 2),
-    "S10": (SortProblem((256, 131072)), 4.5, 1),
-    "S11": (SortProblem((256, 131072), bfloat16), 1.5, 1),
-    "S12": (SortProblem((1, 2**26)), 1.6, 1),
-    "S13": (SortProblem((1024, 65536), dim=0), 3, 3),
-}
-CPU_SORTS = {
-    "C1": (SortProblem((16384, 128)), 4, None),
-    "C2": (SortProblem((2048, 1024)), 4, None),
-    "C3": (SortProblem((1, 2**21)), 4, None),
-    "C4": (SortProblem((1024, 2048), dim=0), 4, None),
-}
-LONGEST_ROW_WITHOUT_WORKSPACE = 4096
+GPU_SORTS = [
+    SortProblem((2**21, 32)),
+    SortProblem((2**19, 128)),
+    SortProblem((65536, 1024)),
+    SortProblem((65536, 1000)),
+    SortProblem((65536, 1024), bfloat16),
+    SortProblem((32768, 1024), float64),
+    SortProblem((65536, 1024), keys="close"),
+    SortProblem((16384, 4096)),
+    SortProblem((2048, 32768)),
+    SortProblem((256, 131072)),
+    SortProblem((256, 131072), bfloat16),
+    SortProblem((1, 2**26)),
+    SortProblem((1024, 65536), dim=0),
+]
+CPU_SORTS = [
+    SortProblem((16384, 128)),
+    SortProblem((2048, 1024)),
+    SortProblem((1, 2**21)),
+    SortProblem((1024, 2048), dim=0),
+]
 SMALL = SortProblem((64, 128), host_bound=True)
 
 TABLES = [
@@ -133,19 +130,9 @@ TABLES = [
 
 
 def entries(options: argparse.Namespace) -> Iterator[Entry]:
-    for row, (sort, *targets) in (GPU_SORTS if options.rows == "cuda" else CPU_SORTS).items():
-        yield from _sort_entries(row, sort.on(options.device, options.scale), *targets)
-    if options.rows == "cuda":
-        small = SMALL.on(options.device, 1)
-        yield Entry("sort", "small", small.forward, faster(1))
-        yield Entry("sort-bw", "small", small.backward, faster(1))
-        yield Entry("sort-step", "small", small.step, faster(1))
-
-
-def _sort_entries(
-    row: str, sort: SortProblem, forward: float, backward: float | None
-) -> Iterator[Entry]:
-    short = sort.shape[sort.dim] <= LONGEST_ROW_WITHOUT_WORKSPACE
-    most_bytes = sort.output_bytes if short else math.inf
-    yield Entry("sort", row, sort.forward, and_lighter(faster(forward), most_bytes))
-    yield Entry("sort-bw", row, sort.backward, faster(backward))
+    for unscaled in [*GPU_SORTS, SMALL] if options.rows == "cuda" else CPU_SORTS:
+        problem = unscaled.on(options.device, 1 if unscaled is SMALL else options.scale)
+        yield Entry("sort", str(unscaled), problem.forward)
+        yield Entry("sort-bw", str(unscaled), problem.backward)
+        if unscaled is SMALL:
+            yield Entry("sort-step", str(unscaled), problem.step)

@@ -248,9 +248,7 @@ def main() -> int:
         if options.json:
             runner.save(options.json, setting, results)
     _print_means(results)
-    errors = sum(result.error is not None for result in results)
-    print(f"{len(results)} races in {time.monotonic() - began:.0f} s, {errors} errors")
-    return 1 if errors else 0
+    return runner.conclude(results, began)
 
 
 if __name__ == "__main__":

@@ -55,11 +55,11 @@ def family_sections(runs: Sequence[Run], options: argparse.Namespace) -> Iterato
 def sweep_sections(runs: Sequence[Run], _: argparse.Namespace) -> Iterator[Section]:
     results = [run.result for run in runs]
     growth = [r for r in results if r.tags["series"] == "growth"]
-    large = [r for r in results if r.tags["series"] != "growth" and r.met is not None]
+    large = [r for r in results if r.tags["series"] != "growth" and not r.error]
     slower = sorted((r for r in large if r.ratio < 1), key=lambda r: r.ratio)[:SLOWEST_LISTED]
     groups = dict.fromkeys(r.group for r in large)
     tables = {
-        "### Inputs of over a million elements": [
+        "### All inputs": [
             _summary_row(group, [r.ratio for r in large if r.group == group]) for group in groups
         ],
         "### The slowest of them": [

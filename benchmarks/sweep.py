@@ -5,7 +5,6 @@ A race is named "OPERATOR SERIES: PROBLEM", as in "sort length: 512 x 4097 float
 
 import argparse
 import sys
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -18,10 +17,7 @@ from .bench_segment import LastDimProblem, SegmentProblem
 from .bench_sort import SortProblem
 from .harness import runner
 from .harness.inputs import KEYS, dtype_name
-from .harness.race import Entry, Peer, Race, Result, Target, faster
-
-SMALLEST_JUDGED = 1_000_000  # elements; under this a call is mostly launch cost
-WORST_SHOWN = 30
+from .harness.race import Entry, Peer, Race
 
 POWERS = [2**p for p in range(1, 25)]
 LENGTHS = sorted({*POWERS, *(n + 1 for n in POWERS[:-1])})
@@ -58,9 +54,7 @@ Operators = dict[str, Callable[..., Race]]
 # series, line of the series, position along the line, problem, operators
 Point = tuple[str, str, int, Problem, Operators]
 
-# At ten times the size. A sort's work grows as n log n, and a cache holds less of a larger input.
-MOST_TIME_GROWTH = 15
-MOST_MEMORY_GROWTH = 11
+# Each is raced against a tenth of itself.
 GROWING = [
     (SortProblem((200_000, 1000)), SORT_BOTH_WAYS),
     (SortProblem((4000, 50_000)), SORT_BOTH_WAYS),
@@ -143,25 +137,9 @@ def _layout_points() -> Iterator[Point]:
         yield "layout", line, width, problem, operators
 
 
-def _bar(operator: str, problem: Problem) -> float | None:
-    """The least ratio that the point should reach."""
-    is_sort = isinstance(problem, SortProblem)
-    elements = torch.Size(problem.shape).numel() if is_sort else problem.rows * problem.width
-    if elements <= SMALLEST_JUDGED:
-        return None
-    if operator == "sort":
-        return 1.5 if elements > problem.shape[problem.dim] else 1.2
-    return 1.0
-
-
 def _against_a_tenth(make_race: Callable[..., Race], problem: Problem) -> Race:
     tenth = make_race(problem.on(problem.device, 0.1))
     return replace(make_race(problem), peers=[Peer("ours on a tenth", tenth.ours)], weigh=True)
-
-
-def _grows_in_proportion(r: Result) -> bool:
-    light = r.peak_bytes is None or r.peak_bytes <= MOST_MEMORY_GROWTH * r.peer_peak_bytes + 2**20
-    return light and r.ours_ms <= MOST_TIME_GROWTH * r.peer_ms
 
 
 def entries(options: argparse.Namespace) -> Iterator[Entry]:
@@ -169,37 +147,19 @@ def entries(options: argparse.Namespace) -> Iterator[Entry]:
         for series, line, x, unscaled, operators in points:
             problem = unscaled.on(options.device, options.scale)
             for operator, make_race in operators.items():
-                bar = _bar(operator, unscaled)
-                tags = {"series": series, "line": line, "x": x, "bar": bar}
-                race = partial(make_race, problem)
-                yield Entry(operator, f"{series}: {unscaled}", race, faster(bar), tags)
-    target = Target(f"1/{MOST_TIME_GROWTH}", _grows_in_proportion)
+                tags = {"series": series, "line": line, "x": x}
+                yield Entry(operator, f"{series}: {unscaled}", partial(make_race, problem), tags)
     for unscaled, operators in GROWING:
         problem = unscaled.on(options.device, options.scale)
         for operator, make_race in operators.items():
-            tags = {"series": "growth", "bar": 1 / MOST_TIME_GROWTH}
             race = partial(_against_a_tenth, make_race, problem)
-            yield Entry(operator, f"growth: {unscaled}", race, target, tags)
-
-
-def worst_first(results: list[Result]) -> list[Result]:
-    """The judged points, by how far their ratio lies from their bar."""
-    judged = (result for result in results if result.met is not None)
-    return sorted(judged, key=lambda result: (result.met, result.ratio / result.tags["bar"]))
+            yield Entry(operator, f"growth: {unscaled}", race, {"series": "growth"})
 
 
 def main() -> int:
     parser = runner.make_parser("benchmarks.sweep", __doc__, budget_ms=2)
     parser.set_defaults(no_compile=True)
-    results = runner.run(entries, parser.parse_args())
-    judged = worst_first(results)
-    shown = [result for result in results if result.error][:WORST_SHOWN] + judged[:WORST_SHOWN]
-    print("\nworst points")
-    for result in shown:
-        print(runner.format_result(result, max(len(result.row) for result in shown)))
-    under = Counter(f"{r.group} {r.tags['series']}" for r in judged if not r.met)
-    print("under their bar:", ", ".join(f"{name} {n}" for name, n in under.most_common()) or "none")
-    return runner.conclude(results)
+    return runner.run(entries, parser.parse_args())
 
 
 if __name__ == "__main__":

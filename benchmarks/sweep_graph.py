@@ -14,7 +14,7 @@ from torch import bfloat16, float32
 from .bench_graph import CITATIONS, GraphProblem
 from .harness import runner
 from .harness.inputs import dtype_name
-from .harness.race import Entry, faster
+from .harness.race import Entry
 
 WIDTHS = [1, 2, 3, 4, 8, 10, 16, 24, 32, 40, 47, 64, 100, 128, 160, 256, 300, 512, 602, 1024]
 EDGES = 2**22
@@ -35,14 +35,14 @@ def entries(options: argparse.Namespace) -> Iterator[Entry]:
     for series, line, x, unscaled in _points():
         problem, row = unscaled.on(options.device, options.scale), f"{series}: {unscaled}"
         tags = {"series": series, "line": line, "x": x}
-        yield Entry("aggregate", row, problem.sum, faster(1), tags)
-        yield Entry("edge-dot", row, problem.dot, faster(1), tags)
+        yield Entry("aggregate", row, problem.sum, tags)
+        yield Entry("edge-dot", row, problem.dot, tags)
 
 
 def main() -> int:
     parser = runner.make_parser("benchmarks.sweep_graph", __doc__, budget_ms=2)
     parser.set_defaults(no_compile=True)
-    return runner.conclude(runner.run(entries, parser.parse_args()))
+    return runner.run(entries, parser.parse_args())
 
 
 if __name__ == "__main__":

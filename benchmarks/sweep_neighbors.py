@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from .bench_neighbors import SHAPES, Clouds, prepare
 from .harness import runner
-from .harness.race import Entry, faster
+from .harness.race import Entry
 
 POINTS = 2**16
 
@@ -38,13 +38,13 @@ def entries(options: argparse.Namespace) -> Iterator[Entry]:
     for search, series, x, unscaled in _points():
         race = prepare(search, unscaled.on(options.device, options.scale))
         tags = {"series": series, "line": search, "x": x}
-        yield Entry(search, f"{series}: {unscaled}", race, faster(1), tags)
+        yield Entry(search, f"{series}: {unscaled}", race, tags)
 
 
 def main() -> int:
     parser = runner.make_parser("benchmarks.sweep_neighbors", __doc__, budget_ms=2)
     parser.set_defaults(no_compile=True)
-    return runner.conclude(runner.run(entries, parser.parse_args()))
+    return runner.run(entries, parser.parse_args())
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import torch
 from .bench_select import SelectProblem
 from .harness import runner
 from .harness.inputs import dtype_name, size_name
-from .harness.race import Entry, faster
+from .harness.race import Entry
 
 KEYS_IN_ALL = 2**25
 LENGTHS = [8, 33, 128, 257, 1024, 1025, 4096, 50257, 2**20, 2**25]
@@ -42,13 +42,13 @@ def entries(options: argparse.Namespace) -> Iterator[Entry]:
             problem = SelectProblem(shape, k=k, **changes).on(options.device, options.scale)
             race = partial(problem.topk if k else problem.median, against_msort=True)
             tags = {"line": line, "column": column}
-            yield Entry("topk" if k else "median", f"{line}: {column}", race, faster(1), tags)
+            yield Entry("topk" if k else "median", f"{line}: {column}", race, tags)
 
 
 def main() -> int:
     parser = runner.make_parser("benchmarks.sweep_select", __doc__, budget_ms=1)
     parser.set_defaults(no_compile=True)
-    return runner.conclude(runner.run(entries, parser.parse_args()))
+    return runner.run(entries, parser.parse_args())
 
 
 if __name__ == "__main__":

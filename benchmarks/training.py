@@ -157,7 +157,7 @@ def entries(options: argparse.Namespace) -> Iterator[Entry]:
 
 def main() -> int:
     options = runner.make_parser("benchmarks.training", __doc__, budget_ms=100).parse_args()
-    return runner.conclude(runner.run(entries, options, compiled_groups=("eager", "compiled")))
+    return runner.run(entries, options, compiled_groups=("eager", "compiled"))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""One race: check our result, time it and its peers, and judge it against a target."""
+"""One race: check our result, then time it and its peers."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -49,8 +49,6 @@ class Result:
     floor_ms: float | None = None
     peak_bytes: int | None = None
     peers_peak_bytes: dict[str, int] = field(default_factory=dict)
-    target: str | None = None
-    met: bool | None = None
     error: str | None = None
 
     @property
@@ -62,49 +60,18 @@ class Result:
         return self.floor_ms / self.ours_ms if self.floor_ms and self.ours_ms else None
 
 
-class Target(NamedTuple):
-    label: str
-    is_met: Callable[[Result], bool]
-
-
-def faster(times: float | None) -> Target | None:
-    return None if times is None else Target(f"{times:.3g}x", lambda r: r.ratio >= times)
-
-
-def near_floor(times: float) -> Target:
-    return Target(f"{1 / times:.0%} floor", lambda r: r.ours_ms <= times * r.floor_ms)
-
-
-def within_microseconds(extra: float) -> Target:
-    return Target(f"+{extra:g} us", lambda r: r.ours_ms <= r.peer_ms + extra / 1e3)
-
-
-def and_lighter(target: Target | None, most_bytes: float = math.inf) -> Target | None:
-    """Also asks for a peak of memory no higher than the peer's, or than `most_bytes`."""
-    if target is None:
-        return None
-
-    def is_met(r: Result) -> bool:
-        light = r.peak_bytes is None or r.peak_bytes <= min(r.peer_peak_bytes, most_bytes)
-        return light and target.is_met(r)
-
-    return Target(target.label, is_met)
-
-
 class Entry(NamedTuple):
     """A line of a table. Its inputs are made only when `prepare` is called."""
 
-    group: str
-    row: str
+    group: str  # the operator, which is a column of the table
+    row: str  # the input at full scale, in words
     prepare: Callable[[], Race]
-    target: Target | None = None
     tags: dict[str, Any] | None = None  # kept in the JSON, for the report
 
 
 def run_entry(entry: Entry, meter: Meter, bandwidth: float, use_compiled: bool) -> Result:
     """Never raises: a wrong result or an exception goes into `Result.error`."""
     result = Result(entry.group, entry.row, entry.tags or {})
-    result.target = entry.target.label if entry.target else None
     try:
         race = entry.prepare()
         result.problem = race.problem
@@ -118,8 +85,6 @@ def run_entry(entry: Entry, meter: Meter, bandwidth: float, use_compiled: bool) 
         if race.weigh and meter.on_gpu:
             result.peak_bytes = meter.peak_bytes(race.ours)
             result.peers_peak_bytes = {peer.name: meter.peak_bytes(peer.call) for peer in peers}
-        if entry.target and not result.error:
-            result.met = entry.target.is_met(result)
     except Exception as error:
         result.error = result.error or describe(error)
     return result

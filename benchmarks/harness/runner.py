@@ -32,7 +32,7 @@ MAX_COMPILING_PROCESSES = 12
 def make_parser(module: str, description: str, budget_ms: float) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=f"python -m {module}", description=description)
     add = parser.add_argument
-    add("select", nargs="?", default="", help='regular expression searched for in "GROUP ROW"')
+    add("select", nargs="?", default="", help='regular expression searched for in "OPERATOR INPUT"')
     add("--device", choices=["cuda", "cpu"], default="cuda" if torch.cuda.is_available() else "cpu")
     add("--json", type=Path, metavar="FILE", help="write the results here as they come")
     add("--no-compile", action="store_true", help="leave out whatever uses torch.compile")
@@ -58,8 +58,8 @@ def run(
     entries: Entries,
     options: argparse.Namespace,
     compiled_groups: tuple[str, ...] = (),
-) -> list[Result]:
-    """Runs the selected entries. What `compiled_groups` compile is compiled first, in parallel."""
+) -> int:
+    """Runs the selected entries and returns the exit status. `compiled_groups` compile first."""
     names = [(entry.group, entry.row) for entry in _selected(entries, options)]
     check_selection(names, options)
 
@@ -70,38 +70,29 @@ def run(
     bandwidth = meter.copy_bandwidth(int(COPY_BYTES * min(options.scale, 1)))
     setting = describe_setting(options) | {"copy_bytes_per_s": bandwidth}
     print(f"{setting['device']}, PyTorch {setting['torch']}, copy {bandwidth / 1e9:.0f} GB/s")
-    row_width = max(len(row) for _, row in names)
-    print(
-        f"{'race':<{13 + row_width}}{'ours ms':>9}{'peer ms':>9} {'peer':<23}"
-        f"{'ratio':>6}{'target':>10} {'':<4}{'floor':>5} peak MiB, ours/peer"
-    )
+    width = max(len(" ".join(name)) for name in names)
+    print(f"{'race':<{width}}{'ours ms':>9}{'peer ms':>9} {'peer':<23}{'ratio':>7} floor  peak MiB")
     results = []
     for entry in _selected(entries, options):
         results.append(run_entry(entry, meter, bandwidth, not options.no_compile))
-        print(format_result(results[-1], row_width), flush=True)
+        print(format_result(results[-1], width), flush=True)
         if options.json and (len(results) == len(names) or time.monotonic() > saved + SAVE_EVERY_S):
             save(options.json, setting, results)
             saved = time.monotonic()
-    print(f"{len(results)} races in {time.monotonic() - began:.0f} s")
-    return results
+    return conclude(results, began)
 
 
-def conclude(results: list[Result]) -> int:
-    """Prints the tally and returns the exit status: a missed target is no failure, an error is."""
-    judged = [result for result in results if result.met is not None]
-    missed = sum(not result.met for result in judged)
+def conclude(results: list[Result], began: float) -> int:
     errors = sum(result.error is not None for result in results)
-    print(f"{missed} of {len(judged)} targets missed, {errors} errors")
+    print(f"{len(results)} races in {time.monotonic() - began:.0f} s, {errors} errors")
     return 1 if errors else 0
 
 
-def format_result(r: Result, row_width: int) -> str:
-    line = f"{r.group:<12} {r.row:<{row_width}}"
+def format_result(r: Result, width: int) -> str:
+    line = f"{r.group} {r.row}".ljust(width)
     if r.ratio is not None:
-        verdict = {True: "met", False: "MISS", None: ""}[r.met]
         share = f"{r.floor_share:.0%}" if r.floor_share else ""
-        line += f"{r.ours_ms:9.4f}{r.peer_ms:9.4f} {r.peer:<23}{r.ratio:6.2f}"
-        line += f"{r.target or '':>10} {verdict:<4}{share:>5}"
+        line += f"{r.ours_ms:9.4f}{r.peer_ms:9.4f} {r.peer:<23}{r.ratio:7.2f}{share:>6} "
     if r.peer_peak_bytes is not None:
         line += f" {r.peak_bytes / 2**20:.0f}/{r.peer_peak_bytes / 2**20:.0f}"
     return f"{line} ERROR {r.error}" if r.error else line.rstrip()

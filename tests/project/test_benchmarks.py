@@ -85,7 +85,11 @@ def test_a_family_passes_its_checks_and_rewrites_only_its_own_tables(
 @pytest.mark.parametrize(
     ("run", "table", "expected"),
     [
-        (["benchmarks", "^sort S1$", "--rows", "cuda"], "sort", "| 2097 x 32 float32 | **"),
+        (
+            ["benchmarks", r"^sort 2\^21 x 32 ", "--rows", "cuda"],
+            "sort",
+            "| 2097 x 32 float32 | **",
+        ),
         (["benchmarks.sweep", r"x (33|1024) |growth: (200000|4000000) x"], "sweep", "| msort |"),
         (["benchmarks.sweep_graph", " (1|47) float32"], "graph-sweep", "| aggregate |"),
         (["benchmarks.sweep_select", "^[a-z]+ (33|1024, equal):"], "select-sweep", "| 33 |"),
@@ -164,18 +168,28 @@ def broken(*args, **kwargs):
 @pytest.mark.parametrize(
     ("name", "fault", "race", "complaint"),
     [
-        ("msort", unstable_sort, "sort S5", "ties in input order"),
-        ("segment_mean", mean_without_the_last_row, "mean G1", "the float64 reference"),
-        ("index_add_", lambda dst, *_, **__: dst, "add G2", "the float64 reference"),
-        ("segment_max", bt.segment_min, "max G1", "the first largest row"),
-        ("index_select", broken, "select G1", "no such kernel"),
+        ("msort", unstable_sort, "sort 65536 x 1024 bfloat16", "ties in input order"),
+        (
+            "segment_mean",
+            mean_without_the_last_row,
+            "mean 2^21 x 64 -> 64 float32",
+            "the float64 reference",
+        ),
+        (
+            "index_add_",
+            lambda dst, *_, **__: dst,
+            "add 2^22 x 128 -> 200000 bfloat16",
+            "the float64 reference",
+        ),
+        ("segment_max", bt.segment_min, "max 2^21 x 64 -> 64 float32", "the first largest row"),
+        ("index_select", broken, "select 2^21 x 64 -> 64 float32", "no such kernel"),
     ],
 )
 def test_a_fault_is_reported_untimed_and_the_run_goes_on(
     benchmark_run, monkeypatch, name, fault, race, complaint
 ):
     monkeypatch.setattr(bt, name, fault)
-    races = f"^{race}$|^sort-bw small$"
+    races = f"^{re.escape(race)}$|^sort-bw 64 x 128 "
     status, (faulty, later) = benchmark_run("benchmarks", races, "--rows", "cuda")
     assert complaint in faulty["error"]
     assert faulty["ours_ms"] is None
