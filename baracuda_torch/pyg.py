@@ -17,8 +17,9 @@ from torch import Tensor
 
 from ._core.shapes import wrap_dim
 from ._errors import invalid
+from ._ops.segment_arguments import resolve_num_segments
 from ._ops.segment_sort import segment_median, segment_quantile
-from ._ops.segments import Segments, resolve_num_segments
+from ._ops.segments import Segments
 from .scatter._layout import Layout, csr_layout, scatter_layout, segments_layout
 from .scatter._reductions import SEGMENT_REDUCTIONS, total
 

@@ -10,18 +10,12 @@ from typing import Any
 _waiting: dict[str, list[Callable[[], object]]] = {}
 
 
-def after_import(name: str, step: Callable[[], object]) -> Callable[[], None]:
-    """Run ``step`` once module ``name`` is imported, or now if it is. Returns a way to cancel."""
+def after_import(name: str, step: Callable[[], object]) -> None:
+    """Run ``step`` once module ``name`` is imported, or now if it is."""
     if name in sys.modules:
         step()
     else:
         _waiting.setdefault(name, []).append(step)
-
-    def cancel() -> None:
-        if step in _waiting.get(name, ()):
-            _waiting[name].remove(step)
-
-    return cancel
 
 
 class _Finder:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from .._errors import invalid
+from .checks import INDICES
 from .tracing import is_traced_size, plain_number
 
 Number = bool | int | float
@@ -57,5 +58,5 @@ def split_scalar(op: str, name: str, value: Any) -> tuple[float, int | None]:
 def check_id_dtype(op: str, ids: Tensor, name: str = "ids") -> None:
     if not isinstance(ids, Tensor):
         raise invalid(op, f"{name} must be a tensor", type(ids).__name__)
-    if ids.dtype not in (torch.int32, torch.int64):
+    if ids.dtype not in INDICES:
         raise invalid(op, f"{name} must be int32 or int64", ids.dtype)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .._errors import invalid, unsupported
-from .shapes import Shape, size_along
+from .shapes import Shape, id_count
 from .torch_private import require
 
 DTypes = tuple[torch.dtype, ...]
@@ -53,15 +53,6 @@ def check_same_dtype(op: str, **pair: Tensor) -> None:
         raise invalid(op, f"{' and '.join(pair)} must have the same dtype", f"{first} and {second}")
 
 
-def checked_dim(op: str, name: str, shape: Shape, dim: int) -> int:
-    """``dim`` counted from the front."""
-    rank = max(len(shape), 1)
-    if not -rank <= dim < rank:
-        rule = f"dim must be in [{-rank}, {rank - 1}] for {name} of shape {list(shape)}"
-        raise invalid(op, rule, dim)
-    return dim % rank
-
-
 def check_shape(op: str, name: str, shape: Shape, expected: Shape) -> None:
     for holds in (len(shape) == len(expected), *(a == b for a, b in zip(shape, expected))):
         check(holds, op, f"{name} must have shape {list(expected)}", list(shape))
@@ -78,17 +69,7 @@ def check_same_columns(op: str, dim: int, **pair: Shape) -> None:
 
 def check_id_list(op: str, name: str, ids: Tensor) -> None:
     check_dtype(op, name, ids.dtype, INDICES)
-    if ids.dim() > 1:
-        raise invalid(op, f"{name} must be 1-D", f"shape {list(ids.shape)}")
-
-
-def check_id_count(op: str, dim: int, **pair: Shape) -> None:
-    """The second shape, of 1-D ids, has one for each row of the first along ``dim``."""
-    (name, shape), (ids_name, ids_shape) = pair.items()
-    dim = checked_dim(op, name, shape, dim)
-    rows, ids = size_along(op, shape, dim), size_along(op, ids_shape, 0)
-    rule = f"{ids_name} must have one id for each of the {rows} rows of {name} along dim {dim}"
-    check(rows == ids, op, rule, ids)
+    id_count(op, ids.shape, name)
 
 
 def check_not_negative(op: str, name: str, size: int) -> None:

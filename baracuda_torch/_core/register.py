@@ -13,6 +13,9 @@ from .tracing import refuse_frozen_sizes
 
 _COMPILES = torch.Tag.pt2_compliant_tag
 
+# Held here until DTensor is imported.
+sharding_rules: list[tuple[Any, str, dict[str, Any]]] = []
+
 
 def define(schema: str, composite: Call) -> Any:
     """Define a public operator as a Python function of other operators, and return it.
@@ -74,3 +77,8 @@ def vmap_rule(op: Any) -> Callable[[Call], Call]:
         return rule
 
     return register
+
+
+def sharding_rule(op: Any, kind: str, **options: Any) -> None:
+    """Have ``op`` run on DTensors by the function ``kind`` of ``_distributed/rules.py``."""
+    sharding_rules.append((op, kind, options))

@@ -11,11 +11,12 @@ from .tracing import plain_number
 Shape = Sequence[int]
 
 
-def wrap_dim(op: str, shape: Shape, dim: int) -> int:
+def wrap_dim(op: str, shape: Shape, dim: int, name: str = "a tensor") -> int:
     """``dim`` counted from the front."""
     rank, dim = max(len(shape), 1), dim if type(dim) is int else plain_number(dim)
     if not -rank <= dim < rank:
-        raise invalid(op, f"dim must be in [{-rank}, {rank - 1}]", dim)
+        rule = f"dim must be in [{-rank}, {rank - 1}] for {name} of shape {list(shape)}"
+        raise invalid(op, rule, dim)
     return dim % rank
 
 
@@ -31,20 +32,28 @@ def resized(op: str, shape: Shape, dim: int, size: int) -> Shape:
     return (*shape[:dim], size, *shape[dim + 1 :])
 
 
-def id_count(op: str, ids_shape: Shape) -> int:
+def id_count(op: str, ids_shape: Shape, name: str = "ids") -> int:
     if len(ids_shape) > 1:
-        raise invalid(op, "ids must be 1-D", f"shape {list(ids_shape)}")
+        raise invalid(op, f"{name} must be 1-D", f"shape {list(ids_shape)}")
     return size_along(op, ids_shape, 0)
 
 
-def check_one_id_per_row(op: str, shape: Shape, dim: int, ids_shape: Shape) -> None:
-    rows, ids = size_along(op, shape, dim), id_count(op, ids_shape)
-    require(rows == ids, lambda: f"baracuda.{op}: {rows} rows need as many ids, got {ids}")
+def check_id_count(op: str, dim: int, **pair: Shape) -> None:
+    """The second shape, of 1-D ids, has one for each row of the first along ``dim``."""
+    (name, shape), (ids_name, ids_shape) = pair.items()
+    dim = wrap_dim(op, shape, dim, name)
+    rows, ids = size_along(op, shape, dim), id_count(op, ids_shape, ids_name)
+
+    def message() -> str:
+        rule = f"{ids_name} must have one id for each of the {rows} rows of {name} along dim {dim}"
+        return str(invalid(op, rule, ids))
+
+    require(rows == ids, message)
 
 
 def reduced(op: str, shape: Shape, dim: int, ids_shape: Shape, num_segments: int) -> Shape:
     """The shape of a segment reduction's result."""
-    check_one_id_per_row(op, shape, dim, ids_shape)
+    check_id_count(op, dim, data=shape, segment_ids=ids_shape)
     return resized(op, shape, dim, num_segments)
 
 

@@ -17,7 +17,7 @@ from .._core.native import Call, library, native_op, public_name
 from .._core.schema import Arguments
 from .._core.shapes import (
     Shape,
-    check_one_id_per_row,
+    check_id_count,
     reduced,
     resized,
     selected,
@@ -196,7 +196,7 @@ def added_rows(
 ) -> DTensor:
     """Rows that may be spread over ranks, added to a copy of a table."""
     op = native_op("_index_add")
-    check_one_id_per_row("index_add", src.shape, dim, ids.shape)
+    check_id_count("index_add", dim, src=src.shape, index=ids.shape)
     dim = wrap_dim("index_add", dst.shape, dim)
     if resized("index_add", src.shape, dim, 0) != resized("index_add", dst.shape, dim, 0):
         rule = f"src must have the shape of dst, {list(dst.shape)}, except along dim"

@@ -14,7 +14,7 @@ from .compare import compare
 
 USAGE = "[--deterministic] (SCRIPT | -m MODULE | COMMAND) [ARGS ...]"
 _DESCRIPTIONS = {
-    "run": "Runs an unedited program under enable(), then prints the routing report.",
+    "run": "Runs an unedited program under enable(), then prints the switch's report.",
     "compare": "Runs a program without the switch and with it, and says whether it helps.",
 }
 

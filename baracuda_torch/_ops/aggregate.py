@@ -8,8 +8,7 @@ from torch.autograd import Function
 
 from .._core.autograd import bind, primal
 from .._core.native import native_op
-from .._core.register import define, fake
-from .._distributed import sharding_rule
+from .._core.register import define, fake, sharding_rule
 from .._errors import invalid
 from .aggregate_extremum import pick_messages
 from .edges import (

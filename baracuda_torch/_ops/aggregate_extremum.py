@@ -8,25 +8,14 @@ from torch import Tensor
 from torch.autograd import Function
 
 from .._core.autograd import bind, primal
+from .._core.dtensor import flattened
 from .._core.native import native_op
-from .._core.register import fake
-from .._distributed import sharding_rule
+from .._core.register import fake, sharding_rule
 from .edges import Edges, check_messages, register_batching, restore, sum_of
 from .segment import index_select, segment_sum, widened
 
 _extremum_op = native_op("_aggregate_extremum")
 _winners_op = native_op("_aggregate_winners")
-
-
-def _flat(x: Any, rows: Any) -> Tensor:
-    """``x`` as 1-D. Beside DTensor ``rows`` it is replicated: uneven shards do not flatten."""
-    if hasattr(rows, "placements"):
-        from .._distributed.placements import replicas, wrap
-
-        if not hasattr(x, "placements"):
-            x = wrap(x, replicas(rows), x.shape, rows)
-        x = x.redistribute(placements=replicas(rows))
-    return x.reshape(x.numel())
 
 
 def _flat_ids(shape: torch.Size, rows: Tensor) -> Tensor:
@@ -35,13 +24,13 @@ def _flat_ids(shape: torch.Size, rows: Tensor) -> Tensor:
     # An arange that is a DTensor if `rows` is one.
     within = rows.new_ones(columns, dtype=torch.int64).cumsum(0) - 1
     within = within.view((*shape[1:], *[1] * (rows.dim() - len(shape))))
-    return _flat(rows.clamp(min=0).long() * columns + within, rows)
+    return flattened(rows.clamp(min=0).long() * columns + within, rows)
 
 
 def _pick(table: Tensor, rows: Tensor, absent: int = 0) -> Tensor:
     """``out[t, h, f] = table[rows[t, h, f], h, f]``, as far as the table has those dims."""
     ids = _flat_ids(table.shape, rows)
-    picked = index_select(_flat(table, rows), 0, ids, deterministic=True)
+    picked = index_select(flattened(table, rows), 0, ids, deterministic=True)
     return torch.where(rows < 0, absent, picked.reshape(rows.shape))
 
 
@@ -76,7 +65,7 @@ class AggregateExtremum(Function):
         if ctx.needs_input_grad[1]:
             terms = torch.where(winners < 0, 0, grad * _winning_rows(x, edges.sources, winners))
             ids, size = _flat_ids(ctx.weight_shape, winners), prod(ctx.weight_shape)
-            sums = segment_sum(_flat(terms, winners), ids, size, deterministic=True)
+            sums = segment_sum(flattened(terms, winners), ids, size, deterministic=True)
             weight_grad = sums.reshape(ctx.weight_shape).to(ctx.weight_dtype)
         return x_grad, weight_grad
 

@@ -14,9 +14,8 @@ from .._core import checks
 from .._core.autograd import bind
 from .._core.batching import batch_first, sample_shape
 from .._core.native import native_op
-from .._core.register import fake, vmap_rule
+from .._core.register import fake, sharding_rule, vmap_rule
 from .._core.shapes import id_count, reduced, size_along, wrap_dim
-from .._distributed import sharding_rule
 from .._errors import invalid
 from .element_ids import element_ids
 from .segment import index_select, segment_mean_backward
@@ -78,7 +77,7 @@ def _offset_fake(src: Tensor, offsets: Tensor, dim: int, mean: bool) -> Tensor:
     count = id_count(op, offsets.shape)
     if isinstance(count, int) and count == 0:
         raise invalid(op, "indptr must be one more than the segments", "none")
-    checks.checked_dim(op, "src", src.shape, dim)
+    wrap_dim(op, src.shape, dim, "src")
     return src.new_empty(reduced(op, src.shape, dim, [size_along(op, src.shape, dim)], count - 1))
 
 

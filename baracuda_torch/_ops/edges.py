@@ -10,18 +10,15 @@ from torch import Tensor
 from .._core import checks
 from .._core.batching import sample_shape
 from .._core.checks import FLOATS, HALVES, check
+from .._core.dtensor import is_distributed
+from .._core.ids import IdRule, needs_int64
 from .._core.native import native_op, public_name
-from .._core.register import fake, vmap_rule
+from .._core.register import fake, sharding_rule, vmap_rule
 from .._core.schema import Arguments
 from .._core.shapes import Shape
 from .._core.tracing import dispatch
-from .._distributed import sharding_rule
 from .._errors import invalid
-from .segments import Segments, needs_int64, skipping_segments
-
-# What the graph operators do with an id out of range: refuse it, or first count a negative one
-# from the end, as `x[ids]` does.
-STRICT, WRAP = 1, 2
+from .segments import Segments, skipping_segments
 
 _valid_edges = native_op("_valid_edges")
 _adjacency = native_op("_adjacency")
@@ -52,7 +49,7 @@ class Edges(NamedTuple):
 
     def segments(self) -> Segments:
         """The edges as segments of their targets. A grouping is the start of ``by_target``."""
-        if hasattr(self.targets, "placements"):  # A DTensor's ranks each grouped their own edges.
+        if is_distributed(self.targets):  # A DTensor's ranks each grouped their own edges.
             return skipping_segments(self.targets, self.num_targets)
         count = self.targets.shape[0]
         grouping = self.by_target.narrow(0, 0, 2 * count).view(2, count)
@@ -79,12 +76,13 @@ def restore(ctx: Any) -> tuple[Any, ...]:
 
 
 def group_edges(
-    sources: Tensor, targets: Tensor, num_sources: int, num_targets: int, *id_rules: int
+    sources: Tensor, targets: Tensor, num_sources: int, num_targets: int, *id_rules: IdRule
 ) -> Edges:
-    """Copy the edges and group them by target."""
+    """Copy the edges and group them by target. ``id_rules`` are for sources, then targets."""
     count = sources.numel()
     wide = needs_int64(count, num_sources) or needs_int64(count, num_targets)
-    ends = dispatch(_valid_edges, sources, targets, num_sources, num_targets, wide, *id_rules)
+    codes = [rule.value for rule in id_rules]
+    ends = dispatch(_valid_edges, sources, targets, num_sources, num_targets, wide, *codes)
     by_target = dispatch(_adjacency, *ends, num_targets)
     return Edges(ends[0], ends[1], by_target, None, num_sources, num_targets)
 

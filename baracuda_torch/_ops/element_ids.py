@@ -7,11 +7,10 @@ from torch import Tensor
 
 from .._core import checks
 from .._core.arguments import checked_size
+from .._core.ids import needs_int64
 from .._core.native import native_op
-from .._core.register import fake, vmap_rule
+from .._core.register import fake, sharding_rule, vmap_rule
 from .._core.tracing import dispatch
-from .._distributed import sharding_rule
-from .segments import needs_int64
 
 _element_ids = native_op("_element_ids")
 sharding_rule(_element_ids, "replicated")

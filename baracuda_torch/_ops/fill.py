@@ -13,9 +13,8 @@ from .._core.arguments import Number, checked_size, split_scalar
 from .._core.autograd import bind
 from .._core.checks import ALL_DTYPES
 from .._core.native import Call, native_op, ops
-from .._core.register import define, fake, vmap_rule
+from .._core.register import define, fake, sharding_rule, vmap_rule
 from .._core.tracing import dispatch, plain_number
-from .._distributed import sharding_rule
 
 _fill_op = native_op("_fill_")
 _full_op = native_op("_full")

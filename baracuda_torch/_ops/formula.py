@@ -12,9 +12,8 @@ from .._core.autograd import bind, primal
 from .._core.batching import sample_shape
 from .._core.checks import FLOATS, check, check_dtype
 from .._core.native import native_op
-from .._core.register import fake, vmap_rule
+from .._core.register import fake, sharding_rule, vmap_rule
 from .._core.shapes import Shape
-from .._distributed import sharding_rule
 from .._errors import invalid
 from .._messages import derivatives
 from .._messages.program import (

@@ -11,19 +11,19 @@ from torch import Tensor
 
 from .._core.arguments import check_id_dtype, checked_size
 from .._core.checks import INDICES
-from .._core.native import native_op
+from .._core.dtensor import is_distributed
+from .._core.ids import IdRule
 from .._core.shapes import id_count
+from .._core.stored import check_format_version, in_legacy_load, is_loaded, usable_in_training
 from .._core.torch_private import is_exporting, is_jit_tracing, is_transform_wrapper
 from .._core.tracing import dispatch
 from .._errors import invalid
 from .edges import Edges, adjacency_size, group_edges
-from .segments import Segments, in_legacy_load, is_loaded, usable_in_training
+from .grouping import ids_from_offsets_op
+from .segments import Segments
 
 _FORMAT_VERSION = 1
-_ALWAYS_SKIP = 3  # An id rule: see build_graph.
 _TENSORS = ("sources", "targets", "by_target", "by_source")
-
-_ids_from_offsets = native_op("_ids_from_offsets")
 
 
 class _BesideFields:
@@ -102,8 +102,8 @@ class Graph(_BesideFields):
         num_targets = id_count(op, offsets.shape) - 1
         if num_targets < 0:
             raise invalid(op, "offsets must be one more than the targets", "none")
-        targets = dispatch(_ids_from_offsets, offsets, id_count(op, sources.shape))
-        return build_graph(sources, targets, num_sources, num_targets, 0, _ALWAYS_SKIP)
+        targets = dispatch(ids_from_offsets_op, offsets, id_count(op, sources.shape))
+        return build_graph(sources, targets, num_sources, num_targets, IdRule.AS_SET, IdRule.SKIP)
 
     @property
     def num_sources(self) -> int:
@@ -199,10 +199,7 @@ class Graph(_BesideFields):
         return {"version": _FORMAT_VERSION, **self._edges(False)._asdict()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        version = state.get("version")
-        if version != _FORMAT_VERSION:
-            rule = f"this release reads format version {_FORMAT_VERSION}"
-            raise invalid("Graph", rule, f"version {version}")
+        check_format_version("Graph", state, _FORMAT_VERSION)
         edges = Edges(*(state.get(name) for name in Edges._fields))  # type: ignore[arg-type]
         _check_loaded(edges)
         vars(self).update(vars(_graph_of(edges)))
@@ -217,17 +214,10 @@ torch.export.register_dataclass(Graph, serialized_type_name="baracuda_torch.Grap
 
 
 def build_graph(
-    sources: Tensor,
-    targets: Tensor,
-    num_sources: int,
-    num_targets: int,
-    source_rule: int = 0,
-    target_rule: int = 0,
+    sources: Tensor, targets: Tensor, num_sources: int, num_targets: int, *id_rules: IdRule
 ) -> Graph:
-    """A Graph whose ids follow the process's setting (0), are strict (1), wrap (2) or skip (3)."""
     with usable_in_training():
-        sizes = num_sources, num_targets
-        return _graph_of(group_edges(sources, targets, *sizes, source_rule, target_rule))
+        return _graph_of(group_edges(sources, targets, num_sources, num_targets, *id_rules))
 
 
 def edges_for(op: str, graph: Graph, **read: Tensor) -> Edges:
@@ -261,7 +251,7 @@ def _check_loaded(edges: Edges) -> None:
             continue
         if not isinstance(x, Tensor):
             raise invalid("Graph", f"the saved {name} must be a tensor", type(x).__name__)
-        if x.dtype not in INDICES or (x.shape != (length,) and not hasattr(edges[0], "placements")):
+        if x.dtype not in INDICES or (x.shape != (length,) and not is_distributed(edges.sources)):
             rule = f"the saved {name} must hold {length} integers"
             raise invalid("Graph", rule, f"{x.dtype} of shape {list(x.shape)}")
     if not is_loaded(edges.sources):
@@ -274,7 +264,7 @@ def _check_loaded(edges: Edges) -> None:
 
 
 def _is_intact(edges: Edges) -> bool:
-    fresh = group_edges(*edges[:2], *edges[4:], _ALWAYS_SKIP, _ALWAYS_SKIP)
+    fresh = group_edges(*edges[:2], *edges[4:], IdRule.SKIP, IdRule.SKIP)
 
     def parts(e: Edges) -> list[Tensor]:
         # The order in which the targets are visited is free, and is followed by two flags.

@@ -10,8 +10,7 @@ from .._core import checks
 from .._core.arguments import split_scalar
 from .._core.autograd import bind, primal
 from .._core.native import native_op
-from .._core.register import define, fake
-from .._distributed import sharding_rule
+from .._core.register import define, fake, sharding_rule
 from .._errors import invalid
 from .aggregate import sum_messages
 from .edges import (

@@ -14,13 +14,13 @@ from .._core.autograd import bind
 from .._core.batching import sample_shape
 from .._core.checks import HALVES, NUMBERS
 from .._core.native import Call, native_op, public_name
-from .._core.register import define, fake, vmap_rule
-from .._core.shapes import Shape, size_along, with_rank
+from .._core.register import define, fake, sharding_rule, vmap_rule
+from .._core.shapes import Shape, check_id_count, size_along, with_rank, wrap_dim
 from .._core.tracing import dispatch
-from .._distributed import sharding_rule
 from .pairing import Pairing, id_batch, restore
 from .segment import select_rows
-from .segments import Segments, check_table, names_public_op, unpack
+from .segment_arguments import check_table, names_public_op, unpack
+from .segments import Segments
 
 _add_op = native_op("_index_add")
 _add_in_place_op = native_op("_index_add_")
@@ -149,9 +149,9 @@ sharding_rule(_add_in_place_op, "added_rows_in_place")
 
 
 def _check_shapes(name: str, dst: Shape, dim: int, ids: Shape, src: Shape) -> None:
-    dim = checks.checked_dim(name, "dst", dst, dim)
+    dim = wrap_dim(name, dst, dim, "dst")
     checks.check_same_columns(name, dim, dst=dst, src=src)
-    checks.check_id_count(name, dim, src=src, index=ids)
+    check_id_count(name, dim, src=src, index=ids)
 
 
 def _check(

@@ -9,10 +9,11 @@ from torch import Tensor
 
 from .._core import checks
 from .._core.checks import FLOATS
+from .._core.ids import IdRule
 from .._core.torch_private import is_transform_wrapper
 from .._errors import invalid
 from .edges import accumulator_of
-from .graph import _ALWAYS_SKIP, Graph, build_graph
+from .graph import Graph, build_graph
 from .segment import index_select
 
 _OP = "Neighbors.vectors"
@@ -63,7 +64,7 @@ class Neighbors(_BesideFields):
             return self._kept
         sizes = self._num_points, self._num_queries
         sources, targets = self.edge_index.unbind()
-        graph = build_graph(sources, targets, *sizes, _ALWAYS_SKIP, _ALWAYS_SKIP)
+        graph = build_graph(sources, targets, *sizes, IdRule.SKIP, IdRule.SKIP)
         if can_keep and _is_plain(graph._by_target):
             self._kept = graph
         return graph

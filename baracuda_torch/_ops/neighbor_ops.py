@@ -11,9 +11,8 @@ from .._core import checks
 from .._core.batching import sample_shape
 from .._core.checks import FLOATS, INDICES, check
 from .._core.native import library, native_op, public_name
-from .._core.register import fake, vmap_rule
+from .._core.register import fake, sharding_rule, vmap_rule
 from .._core.schema import Arguments
-from .._distributed import sharding_rule
 from .._errors import invalid, unsupported
 
 ALL_AXES = 0b111

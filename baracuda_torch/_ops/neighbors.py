@@ -13,7 +13,7 @@ from .._core.tracing import dispatch
 from .._errors import invalid
 from .neighbor_list import Neighbors, found_neighbors
 from .neighbor_ops import ALL_AXES, farthest_op, nearest_op, radius_op
-from .segments import resolve_num_segments
+from .segment_arguments import resolve_num_segments
 
 
 def radius_neighbors(

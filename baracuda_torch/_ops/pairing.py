@@ -10,9 +10,10 @@ from .._core.batching import IdBatch, sample_shape
 from .._core.checks import DTypes
 from .._core.native import Call, ops, public_name
 from .._core.register import define, fake, vmap_rule
-from .._core.shapes import Shape, reduced, selected, size_along
+from .._core.shapes import Shape, check_id_count, reduced, selected, size_along
 from .._core.tracing import dispatch
-from .segments import Segments, names_public_op, resolve_num_segments, skipping_segments, unpack
+from .segment_arguments import names_public_op, resolve_num_segments, unpack
+from .segments import Segments, skipping_segments
 
 
 class Pairing(NamedTuple):
@@ -99,7 +100,7 @@ def check_reduction(
     checks.check_dtype(name, "data", data.dtype, dtypes)
     checks.check_id_list(name, "segment_ids", ids)
     checks.check_not_negative(name, "num_segments", num_segments)
-    checks.check_id_count(name, dim, data=data.shape, segment_ids=ids.shape)
+    check_id_count(name, dim, data=data.shape, segment_ids=ids.shape)
     checks.check_grouping(name, grouping, ids)
 
 

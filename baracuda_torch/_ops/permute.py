@@ -8,9 +8,8 @@ from torch.autograd import Function
 from .._core.autograd import bind
 from .._core.batching import batch_first, sample_shape
 from .._core.native import native_op
-from .._core.register import fake, vmap_rule
+from .._core.register import fake, sharding_rule, vmap_rule
 from .._core.shapes import Shape, resized, size_along, with_rank, wrap_dim
-from .._distributed import sharding_rule
 
 _take_along_op = native_op("_take_along")
 _put_along_op = native_op("_put_along")

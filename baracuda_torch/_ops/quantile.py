@@ -12,11 +12,11 @@ from .._core import checks
 from .._core.autograd import bind
 from .._core.batching import batch_first, sample_shape
 from .._core.checks import FLOATS
+from .._core.dtensor import flattened
 from .._core.native import Call, native_op, ops
-from .._core.register import define, fake, vmap_rule
+from .._core.register import define, fake, sharding_rule, vmap_rule
 from .._core.shapes import Shape, resized, size_along, wrap_dim
 from .._core.tracing import dispatch, plain_number
-from .._distributed import flattened, sharding_rule
 from .._errors import invalid
 from .pairing import Pairing
 from .picked import Blended, blend, shares
@@ -127,7 +127,7 @@ def _find(
     is_list = isinstance(q, Tensor) and q.dim() == 1
     q = _checked_list(name, q) if isinstance(q, Tensor) else q
     rows = flattened(x) if dim is None or x.dim() == 0 else x
-    along = 0 if dim is None else checks.checked_dim(name, "x", x.shape, plain_number(dim))
+    along = 0 if dim is None else wrap_dim(name, x.shape, dim, "x")
     code = interpolation_code(name, interpolation)
     values = call(rows, q, along, code, name == "nanquantile")[0]
     values = values.movedim(along, 0).contiguous() if is_list else values.squeeze(along)

@@ -13,12 +13,12 @@ from .._core import checks
 from .._core.autograd import bind
 from .._core.checks import FLOATS, NUMBERS
 from .._core.native import native_op, ops
-from .._core.register import define, fake, vmap_rule
-from .._core.shapes import selected, size_along, with_rank
+from .._core.register import define, fake, sharding_rule, vmap_rule
+from .._core.shapes import selected, size_along, with_rank, wrap_dim
 from .._core.tracing import dispatch
-from .._distributed import sharding_rule
 from .pairing import Pairing, define_reduction, read_batch, reduce, register_reduction, restore
-from .segments import Segments, check_table, names_public_op, unpack
+from .segment_arguments import check_table, names_public_op, unpack
+from .segments import Segments
 
 _sum_op = native_op("_segment_sum")
 _mean_op = native_op("_segment_mean")
@@ -227,7 +227,7 @@ define(
 def _select_fake(table: Tensor, dim: int, ids: Tensor, grouping: Any, _: bool) -> Tensor:
     checks.check_dtype("index_select", "x", table.dtype, checks.MOVABLE_DTYPES)
     checks.check_id_list("index_select", "index", ids)
-    checks.checked_dim("index_select", "x", table.shape, dim)
+    wrap_dim("index_select", table.shape, dim, "x")
     checks.check_grouping("index_select", grouping, ids)
     return table.new_empty(selected("index_select", table.shape, dim, ids.shape))
 
@@ -237,7 +237,7 @@ def _mean_backward_fake(table: Tensor, ids: Tensor, dim: int, grouping: Any, _: 
     name = "segment_mean_backward"
     checks.check_dtype(name, "grad", table.dtype, FLOATS)
     checks.check_id_list(name, "segment_ids", ids)
-    checks.checked_dim(name, "grad", table.shape, dim)
+    wrap_dim(name, table.shape, dim, "grad")
     checks.check_grouping(name, grouping, ids)
     return table.new_empty(selected(name, table.shape, dim, ids.shape))
 

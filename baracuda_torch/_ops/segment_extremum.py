@@ -8,14 +8,14 @@ from torch import Tensor
 from .._core.autograd import bind
 from .._core.checks import NUMBERS
 from .._core.native import Call, native_op, ops
-from .._core.register import define, fake, vmap_rule
+from .._core.register import define, fake, sharding_rule, vmap_rule
 from .._core.results import ValuesAndIndices
 from .._core.shapes import reduced
 from .._core.tracing import dispatch
-from .._distributed import sharding_rule
 from .pairing import check_reduction, reduce_batch
 from .permute import TakeAlong, save_positions
-from .segments import Segments, names_public_op, resolve_num_segments, unpack
+from .segment_arguments import names_public_op, resolve_num_segments, unpack
+from .segments import Segments
 
 
 def segment_max(

@@ -9,8 +9,8 @@ from torch.autograd import Function
 from .._core.autograd import bind, primal
 from .._core.checks import NUMBERS
 from .._core.native import native_op
+from .._core.register import sharding_rule
 from .._core.shapes import with_rank
-from .._distributed import sharding_rule
 from .pairing import Pairing, register_reduction, restore
 from .segment import select_rows, sum_rows, widened
 

@@ -8,12 +8,12 @@ from torch.autograd import Function
 from .._core.autograd import bind
 from .._core.checks import NUMBERS
 from .._core.native import native_op, ops
-from .._core.register import define
+from .._core.register import define, sharding_rule
 from .._core.shapes import same_shape
 from .._core.tracing import dispatch
-from .._distributed import sharding_rule
 from .pairing import Pairing, register_reduction, restore
-from .segments import Segments, names_public_op, resolve_num_segments, unpack
+from .segment_arguments import names_public_op, resolve_num_segments, unpack
+from .segments import Segments
 
 _cumsum_op = native_op("_segment_cumsum")
 

@@ -9,8 +9,8 @@ from torch.autograd import Function
 from .._core.autograd import bind
 from .._core.checks import FLOATS
 from .._core.native import native_op
+from .._core.register import sharding_rule
 from .._core.shapes import same_shape, with_rank
-from .._distributed import sharding_rule
 from .pairing import Pairing, define_reduction, reduce, register_reduction, restore
 from .segment import select_rows, sum_rows, widened
 from .segments import Segments

@@ -11,16 +11,17 @@ from .._core.autograd import bind
 from .._core.batching import batch_first, sample_shape
 from .._core.checks import ALL_DTYPES
 from .._core.native import native_op, ops
-from .._core.register import define, fake, vmap_rule
+from .._core.register import define, fake, sharding_rule, vmap_rule
 from .._core.results import ValuesAndIndices
 from .._core.shapes import Shape, reduced, resized, same_shape, wrap_dim
 from .._core.tracing import dispatch
-from .._distributed import sharding_rule
+from .grouping import kept_ids
 from .pairing import check_reduction, reduce_batch
 from .permute import save_positions, take_along
 from .picked import Blended, Picked
 from .quantile import checked_fraction, empty_blend, interpolation_code
-from .segments import Segments, kept_ids, names_public_op, resolve_num_segments, unpack
+from .segment_arguments import names_public_op, resolve_num_segments, unpack
+from .segments import Segments
 from .sort import Msort
 
 _sort_op = native_op("_segment_sort")

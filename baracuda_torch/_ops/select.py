@@ -9,11 +9,11 @@ from .._core import checks
 from .._core.autograd import bind
 from .._core.batching import batch_first, sample_shape
 from .._core.checks import ALL_DTYPES, INDICES
+from .._core.dtensor import flattened
 from .._core.native import Call, native_op
-from .._core.register import fake, vmap_rule
+from .._core.register import fake, sharding_rule, vmap_rule
 from .._core.results import ValuesAndIndices
 from .._core.shapes import Shape, resized, size_along, wrap_dim
-from .._distributed import flattened, sharding_rule
 from .picked import Picked
 
 _topk_op = native_op("topk")
@@ -116,7 +116,7 @@ class Median(Picked):
 def checked_rows(name: str, x: Tensor, dim: int) -> int:
     """The checks of an operator that needs an element in each row. Returns ``dim``, wrapped."""
     checks.check_dtype(name, "x", x.dtype, ALL_DTYPES)
-    dim = checks.checked_dim(name, "x", x.shape, dim)
+    dim = wrap_dim(name, x.shape, dim, "x")
     rule, found = f"dim {dim} must not be empty", f"shape {list(x.shape)}"
     checks.check(size_along(name, x.shape, dim) > 0, name, rule, found)
     return dim
@@ -124,7 +124,7 @@ def checked_rows(name: str, x: Tensor, dim: int) -> int:
 
 def _check_rank(name: str, x: Tensor, k: int, dim: int, least: int) -> None:
     checks.check_dtype(name, "x", x.dtype, ALL_DTYPES)
-    length = size_along(name, x.shape, checks.checked_dim(name, "x", x.shape, dim))
+    length = size_along(name, x.shape, wrap_dim(name, x.shape, dim, "x"))
     for holds in (k >= least, k <= length):
         checks.check(holds, name, f"k must be in [{least}, {length}], the length of a row", k)
 

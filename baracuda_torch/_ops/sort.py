@@ -11,10 +11,9 @@ from .._core.autograd import bind
 from .._core.batching import batch_first, sample_shape
 from .._core.checks import ALL_DTYPES, FLOATS, INDICES
 from .._core.native import native_op
-from .._core.register import fake, vmap_rule
+from .._core.register import fake, sharding_rule, vmap_rule
 from .._core.results import ValuesAndIndices
 from .._core.shapes import size_along, wrap_dim
-from .._distributed import sharding_rule
 from .permute import batched_move, save_positions, take_along
 
 _msort_op = native_op("msort")
@@ -97,7 +96,7 @@ def _msort_fake(
 ) -> tuple[Tensor, Tensor]:
     checks.check_dtype("msort", "x", x.dtype, ALL_DTYPES)
     checks.check_dtype("msort", "the indices (index_dtype)", index_dtype, INDICES)
-    dim = checks.checked_dim("msort", "x", x.shape, dim)
+    dim = wrap_dim("msort", x.shape, dim, "x")
     checks.check_positions_fit("msort", index_dtype, size_along("msort", x.shape, dim))
     return x.new_empty(x.shape), x.new_empty(x.shape, dtype=index_dtype)
 
@@ -107,7 +106,7 @@ def _msort_backward_fake(grad: Tensor, indices: Tensor, dim: int = -1) -> Tensor
     name = "msort_backward"
     checks.check_dtype(name, "grad", grad.dtype, FLOATS)
     checks.check_dtype(name, "indices", indices.dtype, INDICES)
-    dim = checks.checked_dim(name, "grad", grad.shape, dim)
+    dim = wrap_dim(name, grad.shape, dim, "grad")
     checks.check_shape(name, "indices", indices.shape, grad.shape)
     checks.check_positions_fit(name, indices.dtype, size_along(name, grad.shape, dim))
     return grad.new_empty(grad.shape)

@@ -11,9 +11,8 @@ from .._core.autograd import bind
 from .._core.batching import sample_shape
 from .._core.checks import NUMBERS
 from .._core.native import native_op
-from .._core.register import fake, vmap_rule
+from .._core.register import fake, sharding_rule, vmap_rule
 from .._core.shapes import Shape
-from .._distributed import sharding_rule
 from .._errors import invalid
 
 _trace_op = native_op("trace")

@@ -44,7 +44,7 @@ def _counted(op: Any, fused_as: str) -> Any:
 
 
 def _eager(op: Any) -> Any:
-    """One of PyTorch's, called when the program runs, which leads to the eager routes."""
+    """One of PyTorch's, called when the program runs, so that it passes through the gate."""
     writes = op._schema.is_mutable
 
     def run(*args: Any, **kwargs: Any) -> Any:

@@ -3,10 +3,9 @@
 import torch
 from torch import Tensor
 
+from .._core.ids import needs_int64
 from .._core.native import ops
-from .._ops.segments import Segments, needs_int64
-
-ID_DTYPES = (torch.int64, torch.int32)
+from .._ops.segments import Segments
 
 # For `in_plain_eager_mode`.
 NEEDS = ("torch:_C._dispatch_tls_local_include_set", "torch:autograd.forward_ad._current_level")

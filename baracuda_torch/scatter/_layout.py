@@ -8,14 +8,15 @@ import torch
 from torch import Tensor
 
 from .._core.arguments import check_id_dtype
+from .._core.dtensor import is_distributed
 from .._core.shapes import Shape, wrap_dim
 from .._core.torch_private import is_exporting
-from .._distributed import is_distributed
 from .._errors import invalid
 from .._ops.direct_sums import element_sum, offset_sum
 from .._ops.element_ids import element_ids
 from .._ops.segment import index_select, segment_mean, segment_sum
-from .._ops.segments import Segments, resolve_num_segments, skipping_segments
+from .._ops.segment_arguments import resolve_num_segments
+from .._ops.segments import Segments, skipping_segments
 
 
 class Layout:

@@ -13,9 +13,9 @@ from torch import Tensor
 from .._errors import InvalidProblemError
 from .._ops.index_add import index_add, index_add_
 from .._ops.segment import widened
+from .._ops.segment_arguments import unpack
 from .._ops.segment_extremum import max_rows, min_rows
 from .._ops.segment_product import segment_prod
-from .._ops.segments import unpack
 from ._layout import Layout, leading_part
 
 _Reduction = Callable[[Layout, Tensor, Tensor | None], Tensor]

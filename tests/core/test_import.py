@@ -57,8 +57,6 @@ def test_a_step_runs_once_after_its_module_is_imported(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     seen = []
     after_import("awaited_module", lambda: seen.append(sys.modules["awaited_module"].VALUE))
-    cancel = after_import("awaited_module", lambda: seen.append("cancelled"))
-    cancel()
     assert seen == []
     importlib.reload(importlib.import_module("awaited_module"))
     after_import("awaited_module", lambda: seen.append("at once"))

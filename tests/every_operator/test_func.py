@@ -214,7 +214,7 @@ def test_vmap_over_offsets(device):
         (lambda x, ids: bt.msort(x, 2), "dim must be in"),
         (lambda x, ids: bt.msort(x, -3), "dim must be in"),
         (lambda x, ids: bt.trace(x[0]), "at least 2 dims"),
-        (lambda x, ids: bt.segment_sum(x, ids[1:], 5), "need as many ids"),
+        (lambda x, ids: bt.segment_sum(x, ids[1:], 5), "one id for each"),
         (lambda x, ids: bt.segment_sum(x, ids.reshape(3, 3), 5), "1-D"),
         (lambda x, ids: bt.segment_sum(x, ids.short(), 5), "int32 or int64"),
         (lambda x, ids: bt.segment_sum(x, ids, -1), "negative.*got -1"),

@@ -7,10 +7,11 @@ from torch import Tensor
 from torch.autograd import Function
 
 from ..._core import nodes
+from ..._core.ids import IdRule
 from ..._core.torch_private import hidden_from_dynamo
 from ..._ops.aggregate import sum_messages
 from ..._ops.direct_graph import spoil_hopeless
-from ..._ops.edges import STRICT, Edges, accumulator_of, group_edges, with_trailing_dims
+from ..._ops.edges import Edges, accumulator_of, group_edges, with_trailing_dims
 from ..._ops.segment import segment_sum
 from ..._ops.segment_softmax import segment_softmax
 
@@ -36,7 +37,7 @@ class _SumWithoutKeptGrouping(Function):
         if degrees is not None:
             shares = degrees.to(accumulator_of(grad.dtype)).reciprocal().index_select(0, targets)
             weight = shares if weight is None else weight * with_trailing_dims(shares, weight)
-        backwards = group_edges(targets, sources, *ctx.sizes, STRICT, STRICT)
+        backwards = group_edges(targets, sources, *ctx.sizes, IdRule.STRICT, IdRule.STRICT)
         return sum_messages(grad, weight, *backwards, False), None, None, None, None, None
 
 

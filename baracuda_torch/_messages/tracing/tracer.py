@@ -24,6 +24,7 @@ from torch import Tensor, nn
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 
+from ..._core.dtensor import is_distributed
 from ..._core.native import Call
 from . import bytecode, calls
 from .guards import Reading, Slot
@@ -187,7 +188,7 @@ class Tracer:
         """Whether every call means the same for this type as for a plain tensor."""
         if kind in (FakeTensor, FunctionalTensor):
             return isinstance(self.numbers, SymbolicNumbers)
-        is_sharded = kind.__name__ == "DTensor" and kind.__module__.startswith("torch.distributed")
+        is_sharded = issubclass(kind, Tensor) and is_distributed(kind)
         return kind in (Tensor, nn.Parameter) or (is_sharded and self.trace.is_public)
 
     def read_table(self, slot: Slot) -> Any:

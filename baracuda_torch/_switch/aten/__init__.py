@@ -101,7 +101,7 @@ def _note_held_devices(operator: Operator) -> tuple[str, ...]:
 
 @functools.cache
 def _held_devices(account: str, is_composite: bool) -> tuple[str, ...]:
-    """Where routing an operator would displace another library's kernel, or pass it by."""
+    """Where the gate would displace another library's kernel, or pass it by."""
     kernels = _KERNEL.findall(account)
     replaced = {key for key, is_replaced, _ in kernels if is_replaced}
     foreign = {

@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch.fx import Graph, Node
 
+from ..._core.ids import IdRule
 from ..._messages import forms
 from ..._messages.expression import GATHER, Expression
 from ..._messages.program import Place
 from ..._messages.terms import in_order
-from ..._ops.edges import STRICT
 from .. import report, thresholds
 from . import matching
 from .formulas import Formula, leaves_no_rows, read_formula, shared_walks
@@ -77,7 +77,8 @@ class _Fuser:
         self._sums = {node: matching.added_rows(node, reader) for node in sums}
         self._targets = [found[0] for found in self._sums.values() if found]
         gathers = (reader[x] for x in graph.nodes if x in reader and reader[x].step == GATHER)
-        strict = {x.end for x in (*self._targets, *map(rows_of, gathers)) if x.rule == STRICT}
+        rows = *self._targets, *map(rows_of, gathers)
+        strict = {x.end for x in rows if x.rule == IdRule.STRICT}
         self._rewriter = Rewriter(graph, self._sizes, strict)
         self._other_ends: dict[Any, Rows] = {}
 

@@ -10,10 +10,9 @@ import torch
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
-from ..._core.checks import HALVES
+from ..._core.checks import HALVES, INDICES
+from ..._core.ids import IdRule
 from ..._messages.expression import CAST, GATHER, STORED, VIEW, Expression
-from ..._ops.edges import STRICT, WRAP
-from ..semantics import ID_DTYPES
 
 aten = torch.ops.aten
 CONVERT = torch.ops.prims.convert_element_type.default
@@ -40,7 +39,7 @@ class Rows(NamedTuple):
 
     table: Node
     ids: Node
-    rule: int
+    rule: IdRule
 
     @property
     def end(self) -> tuple[Node, Any]:
@@ -72,7 +71,7 @@ def operator_of(node: Node) -> Any:
 
 
 def rows_of(gather: Expression) -> Rows:
-    rule = WRAP if gather.origin.target is aten.index.Tensor else STRICT
+    rule = IdRule.WRAP if gather.origin.target is aten.index.Tensor else IdRule.STRICT
     return Rows(gather.table.origin, gather.ids.origin, rule)
 
 
@@ -95,11 +94,11 @@ class Reader:
 
     def indexed_rows(self, table: Node, indices: Any) -> Rows | None:
         """The rows that ``table[indices]`` names."""
-        return self._rows(table, 0, indices[0], WRAP) if len(indices) == 1 else None
+        return self._rows(table, 0, indices[0], IdRule.WRAP) if len(indices) == 1 else None
 
     def selected_rows(self, table: Node, dim: Any, ids: Node) -> Rows | None:
         """The rows that the arguments of ``index_select`` or ``index_add`` name."""
-        return self._rows(table, dim, ids, STRICT)
+        return self._rows(table, dim, ids, IdRule.STRICT)
 
     def spread_rows(self, table: Node, dim: Any, index: Node) -> Rows | None:
         """The same for ``gather`` or ``scatter_add``, if ``index`` repeats 1-D ids across rows."""
@@ -112,10 +111,12 @@ class Reader:
             if inner is ids or (ids.step != VIEW and len(inner.shape) != len(ids.shape)):
                 return None
             ids = inner
-        return self._rows(table, dim, ids.origin, STRICT) if ids.shape == shape(index)[:1] else None
+        if ids.shape != shape(index)[:1]:
+            return None
+        return self._rows(table, dim, ids.origin, IdRule.STRICT)
 
-    def _rows(self, table: Node, dim: Any, ids: Any, rule: int) -> Rows | None:
-        if ids not in self or len(shape(ids)) != 1 or value(ids).dtype not in ID_DTYPES:
+    def _rows(self, table: Node, dim: Any, ids: Any, rule: IdRule) -> Rows | None:
+        if ids not in self or len(shape(ids)) != 1 or value(ids).dtype not in INDICES:
             return None
         rank = len(shape(table))
         if not rank or dim not in (0, -rank) or value(ids).device != value(table).device:

@@ -11,13 +11,13 @@ from torch._higher_order_ops.auto_functionalize import auto_functionalized_v2
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
+from ..._core.ids import IdRule
 from ..._core.native import ops
 from ..._messages.expression import Expression
 from ..._messages.forms import WeightedRows, weight_dims
 from ..._messages.program import MAX_OPERANDS, Place
 from ..._messages.schedule import schedule
 from ..._messages.terms import operand, substituted
-from ..._ops.edges import STRICT, WRAP
 from .. import compiled_operators as operators
 from .formulas import Formula
 from .matching import is_written_input, is_zeros
@@ -69,7 +69,7 @@ class Rewriter:
 
     def eager_rows(self, target: Rows, src: Node) -> Node:
         table = argument(self._at, 0, "self")
-        if target.rule == WRAP:
+        if target.rule == IdRule.WRAP:
             return self.eager_sum(aten.index_put.default, table, [target.ids], src, True)
         return self.eager_sum(aten.index_add.default, table, 0, target.ids, src)
 
@@ -176,9 +176,9 @@ class Rewriter:
         sizes = [self._size(x.table, shape(x.table)[0]) for x in (source, target)]
         ends = source.end, target.end
         if ends not in self._shared:
-            rules = [STRICT if end in self._strict else WRAP for end in ends]
+            codes = [(IdRule.STRICT if end in self._strict else IdRule.WRAP).value for end in ends]
             count = sum(shape(x)[0] for x in (source.ids, source.table, target.table))
-            options = *sizes, self._sizes.at_least(count, _WIDE_FROM), *rules
+            options = *sizes, self._sizes.at_least(count, _WIDE_FROM), *codes
             pair = self._emit(ops._valid_edges.default, source.ids, target.ids, *options)
             checked = [self._emit(operator.getitem, pair, end) for end in (0, 1)]
             self._shared[ends[::-1]], self._shared[ends] = checked[::-1], checked

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.utils._device import DeviceContext
 from torch_geometric import EdgeIndex
 
+from ..._core.checks import INDICES
 from .. import semantics
 
 NEEDS = (
@@ -52,7 +53,7 @@ def plain_edges(edge_index: Any) -> Tensor | None:
         if type(edge_index) is not EdgeIndex:
             return None
         edge_index = edge_index.as_tensor()
-    if edge_index.dtype not in semantics.ID_DTYPES or edge_index.layout is not torch.strided:
+    if edge_index.dtype not in INDICES or edge_index.layout is not torch.strided:
         return None
     is_pair = edge_index.dim() == 2 and edge_index.shape[0] == 2
     return edge_index if is_pair and (edge_index.is_cuda or edge_index.is_cpu) else None

@@ -15,9 +15,9 @@ from torch import Tensor
 
 from ..._core.tracing import dispatch
 from ..._errors import invalid
+from ..._ops.grouping import ids_from_offsets_op
 from ..._ops.neighbor_ops import radius_lowest_op
 from ..._ops.neighbors import farthest_points, nearest_neighbors
-from ..._ops.segments import _ids_from_offsets
 from .. import report, settings
 
 # Never WITH_PYG_LIB, which also promises samplers.
@@ -122,7 +122,7 @@ def _rows(x: Tensor) -> Tensor:
 def _batch(ptr: Tensor | None, x: Tensor) -> Tensor:
     if ptr is None:
         return x.new_zeros(len(x), dtype=torch.int64)
-    return dispatch(_ids_from_offsets, ptr, len(x))
+    return dispatch(ids_from_offsets_op, ptr, len(x))
 
 
 def _pair(

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch_geometric import nn
 
 from ...._core.autograd import EagerFunction
+from ...._core.ids import INT32_LIMIT
 from ...._core.torch_private import hidden_from_dynamo
 from ...._ops.direct_graph import layer_edges
 from ...._ops.edges import sum_of
@@ -136,7 +137,7 @@ def _rgcn(layer: Any, given: Inputs, relations: Any) -> Outcome:
     if layer.num_bases is not None:
         weight = (layer.comp @ weight.view(len(weight), -1)).view(count, *weight.shape[1:])
     # Copies, since PyTorch Geometric keeps none of these, and the caller may overwrite them.
-    narrow = torch.int32 if max(sizes[0], sizes[1] * span + count) < 2**31 - 1 else torch.int64
+    narrow = torch.int32 if max(sizes[0], sizes[1] * span + count) < INT32_LIMIT else torch.int64
     ids = torch.cat([given.edge_index, relations[None]]).to(narrow)
     table = _Table(*sizes[:2], not sums(layer), span)
     out = _Convolution.apply(given.x.to(dtype, copy=True), weight.to(dtype), ids, table)

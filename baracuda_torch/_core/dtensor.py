@@ -1,0 +1,26 @@
+"""Works with a DTensor without importing its package, which is slow."""
+
+from typing import Any
+
+from torch import Tensor
+
+
+def is_distributed(x: Tensor | type[Tensor]) -> bool:
+    """Whether ``x`` is a DTensor, or that class."""
+    return type(x) is not Tensor and hasattr(x, "device_mesh")
+
+
+def flattened(x: Any, beside: Any = None) -> Tensor:
+    """``x.flatten()``. A DTensor is gathered first, since it cannot flatten uneven shards.
+
+    A plain ``x`` becomes a replicated DTensor if ``beside`` is a DTensor.
+    """
+    like = x if beside is None or is_distributed(x) else beside
+    if not is_distributed(like):
+        return x.flatten()
+    from torch.distributed.tensor import DTensor, Replicate
+
+    replicas = [Replicate()] * like.device_mesh.ndim
+    if like is x:
+        return x.redistribute(placements=replicas).flatten()
+    return DTensor.from_local(x.flatten(), like.device_mesh, replicas)
