@@ -11,7 +11,7 @@ import baracuda_torch as bt
 from .harness.checks import require_close, require_equal
 from .harness.inputs import dtype_name, normal, scaled, size_name
 from .harness.race import Entry, Peer, Race
-from .harness.tables import Table
+from .harness.tables import LongTable
 
 VALUE = 3
 
@@ -53,9 +53,7 @@ def trace(numel: int, dtype: torch.dtype, device: str, host_bound: bool = False)
     )
 
 
-TABLES = [
-    Table("dense", "Fill and trace", {"fill": "`fill_`", "full": "`full`", "trace": "`trace`"})
-]
+TABLES = [LongTable("dense", {"fill": "`fill_`", "full": "`full`", "trace": "`trace`"})]
 
 
 def entries(options: argparse.Namespace) -> Iterator[Entry]:

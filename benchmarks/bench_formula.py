@@ -119,8 +119,7 @@ ROWS = {
 TABLES = [
     Table(
         "formula",
-        "Any message",
-        {"propagate": "`propagate`", "propagate-step": "with its backward pass"},
+        {"propagate": "`propagate`", "propagate-step": "`propagate`, forward and backward"},
     )
 ]
 COMPILED_GROUPS = ("propagate", "propagate-step")

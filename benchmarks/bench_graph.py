@@ -17,7 +17,7 @@ from .harness import peers
 from .harness.checks import require_close, require_equal
 from .harness.inputs import dtype_name, normal, scaled
 from .harness.race import Entry, Peer, Race
-from .harness.tables import Table
+from .harness.tables import LongTable, Table
 
 CHECKED_ELEMENTS = 2**24  # of the messages, which may not all fit in memory
 MOST_COMPILED_EDGES = 10**7  # in a sum; a compiled one may store every message
@@ -166,20 +166,6 @@ class GraphProblem:
         moved = 2 * x.nbytes + weight.nbytes + 4 * self.edges
         return Race(str(self), partial(bt.aggregate, x, self.graph, weight), check, rivals, moved)
 
-    def max(self) -> Race:
-        x, weight, (sources, targets) = self.x, self.weight, self.edge_index
-
-        def check(out: Tensor) -> None:
-            chosen, edges = self._sample
-            terms = messages(x.float(), sources[edges], weight[edges].float())
-            require_equal(
-                out[chosen],
-                peers.reduce_amax(terms, targets[edges], self.nodes)[chosen].to(self.dtype),
-            )
-
-        our_sum = partial(bt.aggregate, x, self.graph, weight)
-        return Race(str(self), partial(our_sum, reduce="max"), check, [Peer("our sum", our_sum)])
-
     def dot(self) -> Race:
         a, b, (sources, targets) = self.x, self._table(2), self.edge_index
 
@@ -254,9 +240,7 @@ ROWS = {
         replace(CITATIONS, row=(16,)),
         GraphProblem(232_965, 114_615_892, (128,), skew=0.3),
         GraphProblem(2_449_029, 123_718_280, (100,), skew=0.4),
-        GraphProblem(1_000_000, 6_000_000, (128,), reach=2000),
         MOLECULES,
-        HEADS,
         replace(HEADS, shuffled=True),
         replace(MOLECULES, weight_dims=1),
     ],
@@ -269,19 +253,9 @@ ROWS = {
 }
 
 TABLES = [
-    Table(
-        "graph",
-        "Message passing",
-        {
-            "aggregate": "`aggregate`",
-            "edge-dot": "`edge_dot`",
-            "aggregate-max": "`max`, against our sum",
-        },
-        charted=("aggregate", "edge-dot"),
-    ),
-    Table(
+    Table("graph", {"aggregate": "`aggregate`", "edge-dot": "`edge_dot`"}),
+    LongTable(
         "graph-attention",
-        "Attention",
         {"attention": "`graph_attention`", "gatv2": "`gatv2_score`", "from-edges": "`from_edges`"},
     ),
 ]
@@ -293,7 +267,6 @@ def entries(options: argparse.Namespace) -> Iterator[Entry]:
         problem, row = unscaled.on(options.device, options.scale), str(unscaled)
         yield Entry("aggregate", row, problem.sum)
         yield Entry("edge-dot", row, problem.dot)
-        yield Entry("aggregate-max", row, problem.max)
     if options.rows == "cuda":
         unscaled = replace(HEADS, shuffled=True)
         problem, row = unscaled.on(options.device, options.scale), str(unscaled)

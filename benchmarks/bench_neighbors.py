@@ -20,7 +20,7 @@ import baracuda_torch as bt
 from .harness.checks import require, require_equal
 from .harness.inputs import normal, scaled, size_name
 from .harness.race import Entry, Peer, Race
-from .harness.tables import Table
+from .harness.tables import LongTable
 
 CHECKED_QUERIES = 16
 MOST_DISTANCES = 2**28  # that plain PyTorch holds at once
@@ -227,9 +227,8 @@ ROWS = {
 }
 
 TABLES = [
-    Table(
+    LongTable(
         "neighbors",
-        "Neighbour search",
         {
             "nearest": "`nearest_neighbors`",
             "radius": "`radius_neighbors`",
@@ -239,11 +238,7 @@ TABLES = [
 ]
 
 
-def prepare(search: str, clouds: Clouds) -> Callable[[], Race]:
-    return lambda: getattr(replace(clouds), search)()  # A copy, whose tensors go with the race.
-
-
 def entries(options: argparse.Namespace) -> Iterator[Entry]:
     for search, unscaled in ROWS[options.rows]:
-        race = prepare(search, unscaled.on(options.device, options.scale))
-        yield Entry(search, str(unscaled), race)
+        clouds = unscaled.on(options.device, options.scale)
+        yield Entry(search, str(unscaled), getattr(clouds, search))

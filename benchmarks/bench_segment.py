@@ -16,7 +16,7 @@ from .harness import peers
 from .harness.checks import require, require_close, require_equal
 from .harness.inputs import dtype_name, make_ids, normal, scaled, size_name
 from .harness.race import Check, Entry, Peer, Race
-from .harness.tables import Table
+from .harness.tables import LongTable, Table
 from .harness.timing import Call
 
 Recipe = Callable[..., Tensor]
@@ -69,11 +69,6 @@ class SegmentProblem:
             rivals = _deterministic(ADDS[:2], self.table.clone(), ids, data)
         ours = partial(bt.index_add_, dst, 0, ids, data, deterministic=deterministic)
         return self._race(ours, self._check_add, rivals, 2 * self._used_table_bytes)
-
-    def sum(self) -> Race:
-        ours = partial(bt.segment_sum, *self._arguments)
-        rivals = _eager([peers.scatter_sum, peers.index_add_sum], *self._arguments)
-        return self._race(ours, self._check_sum, rivals, self.table.nbytes)
 
     def mean(self, deterministic: bool = False) -> Race:
         ours = partial(bt.segment_mean, *self._arguments, deterministic=deterministic)
@@ -284,13 +279,10 @@ GPU_SEGMENTS = [
     SegmentProblem(2**22, 128, 200_000),
     SegmentProblem(2**22, 128, 200_000, bfloat16),
     SegmentProblem(2**22, 128, 200_000, spread="zipf"),
-    SegmentProblem(2**22, 128, 200_000, bfloat16, "zipf"),
     SegmentProblem(2**22, 128, 200_000, spread="sorted"),
     SegmentProblem(2**24, 16, 1_000_000),
     SegmentProblem(2**25, 1, 1_000_000),
     SegmentProblem(2**23, 3, 100_000),
-    SegmentProblem(2**21, 64, 64),
-    SegmentProblem(65536, 4096, 8192, bfloat16),
     SegmentProblem(10556, 64, 2708, host_bound=True),
 ]
 CPU_SEGMENTS = [
@@ -324,28 +316,31 @@ COMPILED_GROUPS = ("add", "add-det", "mean", "mean-det", "segments", "select", "
 TABLES = [
     Table(
         "index-add",
-        "Adding and reading rows",
-        {"add": "`index_add_`", "add-det": "Deterministic", "select": "`index_select`"},
-        charted=("add", "select"),
+        {
+            "add": "`index_add_`",
+            "add-det": "`index_add_`, deterministic",
+            "select": "`index_select`",
+        },
     ),
     Table(
         "segment",
-        "Segment reductions",
         {
             "mean": "`segment_mean`",
-            "mean-det": "Deterministic",
-            "segments": "With `Segments`",
-            "mean-bw": "Its backward",
+            "mean-det": "`segment_mean`, deterministic",
+            "segments": "`segment_mean` with `Segments`",
+            "mean-bw": "`segment_mean_backward`",
             "max": "`segment_max`",
         },
-        charted=("mean", "max"),
     ),
-    Table(
+    LongTable(
         "scatter",
-        "Other forms of index",
-        {"elements": "`scatter_sum`, an id for each element", "csr": "`segment_csr`"},
+        {
+            "elements": "`scatter_sum`, an id for each element",
+            "csr": "`segment_csr`",
+            "softmax": "`segment_softmax`",
+            "softmax-bw": "`segment_softmax`, backward",
+        },
     ),
-    Table("softmax", "Softmax", {"softmax": "`segment_softmax`", "softmax-bw": "Its backward"}),
 ]
 
 

@@ -128,10 +128,9 @@ CPU_ROWS = [
 TABLES = [
     Table(
         "segment-order",
-        "Order inside segments",
         {
             "seg-sort": "`segment_sort`",
-            "seg-topk": f"`segment_topk`, k = {K}",
+            "seg-topk": "`segment_topk`",
             "seg-median": "`segment_median`",
             "seg-cumsum": "`segment_cumsum`",
         },

@@ -29,27 +29,24 @@ class SelectProblem(SortProblem):
     def __str__(self) -> str:
         return super().__str__() + (f", k = {self.k}" if self.k else "")
 
-    def topk(self, against_msort: bool = False) -> Race:
+    def topk(self) -> Race:
         x, k, dim = self.x, self.k, self.dim
-        peers = [Peer("topk", lambda: torch.topk(x, k, dim))]
-        peers += [Peer("our msort", lambda: bt.msort(x, dim, True))] * against_msort
         written = x.numel() // x.shape[dim] * k * (x.element_size() + torch.int64.itemsize)
         return Race(
             str(self),
             lambda: bt.topk(x, k, dim),
             lambda result: self._check_ranks(result, 0, k, descending=True),
-            peers,
+            [Peer("topk", lambda: torch.topk(x, k, dim))],
             x.nbytes + written,
             self.host_bound,
         )
 
-    def median(self, against_msort: bool = False) -> Race:
+    def median(self) -> Race:
         x, dim, length = self.x, self.dim, self.shape[self.dim]
         peers = [Peer("sort", lambda: torch.sort(x, dim))]
         peers += [Peer("median", lambda: torch.median(x, dim))] * (
             length <= LONGEST_QUICK_MEDIAN or not x.is_cuda
         )
-        peers += [Peer("our msort", lambda: bt.msort(x, dim))] * against_msort
         written = x.numel() // length * (x.element_size() + torch.int64.itemsize)
         return Race(
             str(self),
@@ -93,28 +90,18 @@ class SelectProblem(SortProblem):
 
 GPU_TOPK = [
     SelectProblem((2**20, 64), k=8),
-    SelectProblem((2**18, 256), k=8),
     SelectProblem((65536, 1024), k=16),
-    SelectProblem((16384, 4096), k=32),
-    SelectProblem((16384, 16384), k=20),
     SelectProblem((4096, 65536), bfloat16, k=64),
-    SelectProblem((1024, 131072), k=50),
     SelectProblem((64, 131072), k=50),
     SelectProblem((1024, 131072), k=2048),
     SelectProblem((1, 2**26), k=671088),
-    SelectProblem((4096, 16384), keys="sorted", k=50),
-    SelectProblem((4096, 16384), keys="equal", k=50),
-    SelectProblem((4096, 16384), keys="half zero", k=50),
-    SelectProblem((4096, 16384), keys="mostly -inf", k=50),
     SelectProblem((64, 128), host_bound=True, k=8),
 ]
 GPU_MEDIANS = [
     SelectProblem((2**22, 9)),
     SelectProblem((65536, 1024)),
     SelectProblem((2048, 32768)),
-    SelectProblem((16, 2**20)),
     SelectProblem((1, 2**24)),
-    SelectProblem((2048, 32768), keys="half zero"),
 ]
 CPU_TOPK = [
     SelectProblem((32768, 64), k=8),
@@ -129,8 +116,8 @@ CPU_MEDIANS = [
 ]
 
 TABLES = [
-    Table("topk", "Top-k", {"topk": "`topk`"}, charted=("topk",)),
-    Table("median", "Medians", {"median": "`median`", "quantile": "`quantile`, q = 0.9"}),
+    Table("topk", {"topk": "`topk`"}),
+    Table("median", {"median": "`median`", "quantile": "`quantile`"}),
 ]
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
-from torch import Tensor, bfloat16, float64
+from torch import Tensor, bfloat16
 
 import baracuda_torch as bt
 
@@ -98,16 +98,10 @@ class SortProblem:
 
 GPU_SORTS = [
     SortProblem((2**21, 32)),
-    SortProblem((2**19, 128)),
     SortProblem((65536, 1024)),
-    SortProblem((65536, 1000)),
     SortProblem((65536, 1024), bfloat16),
-    SortProblem((32768, 1024), float64),
-    SortProblem((65536, 1024), keys="close"),
-    SortProblem((16384, 4096)),
     SortProblem((2048, 32768)),
     SortProblem((256, 131072)),
-    SortProblem((256, 131072), bfloat16),
     SortProblem((1, 2**26)),
     SortProblem((1024, 65536), dim=0),
 ]
@@ -122,9 +116,7 @@ SMALL = SortProblem((64, 128), host_bound=True)
 TABLES = [
     Table(
         "sort",
-        "Stable sort",
         {"sort": "`msort`", "sort-bw": "`msort_backward`", "sort-step": "Both, through autograd"},
-        charted=("sort", "sort-bw"),
     )
 ]
 

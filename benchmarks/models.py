@@ -22,7 +22,7 @@ from .harness.tables import Table
 from .harness.turns import ratio_of, take_turns
 from .harness.worker import Worker, WorkerError
 from .stepper import Reading, Side, Stepper
-from .unedited import LARGE, MODELS, ORDINARY
+from .unedited import MODELS, ORDINARY, OTHERS
 
 STOCK, SWITCHED = Side(switched=False), Side(switched=True)
 # group: our side, and PyTorch's
@@ -33,26 +33,8 @@ GROUPS = {
     "compiled": (SWITCHED, STOCK),
 }
 _HEADINGS = {"eager": "Eager", "compiled": "Compiled", "deterministic": "`deterministic=True`"}
-TABLES = [
-    (
-        Table(
-            "models",
-            "Whole steps of unedited models under enable()",
-            _HEADINGS | {"both-deterministic": "Both deterministic"},
-            charted=("eager", "compiled", "both-deterministic"),
-        ),
-        LARGE,
-    ),
-    (
-        Table(
-            "ordinary-models",
-            "Whole steps of ordinary models under enable()",
-            _HEADINGS,
-            charted=("eager", "compiled"),
-        ),
-        ORDINARY,
-    ),
-]
+ORDINARY_TABLE = Table("ordinary-models", _HEADINGS)
+OTHER_TABLE = Table("other-models", _HEADINGS | {"both-deterministic": "Both deterministic"})
 # How far the loss and the gradients may be from PyTorch's, as a share of their norm.
 TOLERANCE, TF32_TOLERANCE = 2e-2, 1e-1
 
@@ -60,7 +42,7 @@ TOLERANCE, TF32_TOLERANCE = 2e-2, 1e-1
 def groups_of(name: str, options: argparse.Namespace) -> list[str]:
     left_out = {
         "compiled": options.no_compile or not MODELS[name].compiles,
-        "both-deterministic": name not in LARGE,
+        "both-deterministic": name not in OTHERS,
     }
     return [g for g in GROUPS if not left_out.get(g) and re.search(options.select, f"{g} {name}")]
 
@@ -89,7 +71,7 @@ def _result(
         "rounds": len(our_times),
         "standard_error": ratio.error,
         "differences": gaps,
-        "routing": ours.routing,
+        "report": ours.report,
     }
     r = Result(group, name, tags, MODELS[name].title, statistics.median(our_times))
     r.peer, r.peer_ms, r.peers_ms, r.ratio = "PyTorch", peer_ms, {"PyTorch": peer_ms}, ratio.value
@@ -154,8 +136,8 @@ def _compile_all(
     names: Sequence[str], options: argparse.Namespace
 ) -> dict[tuple[str, Side], Worker | WorkerError]:
     """A worker for each side of each model, or why there is none. All are idle on return."""
-    # By name, the models that need much memory are spread among those that need little.
-    waiting = [(name, side) for name in sorted(names) for side in (STOCK, SWITCHED)]
+    # A model's second side comes late, and so finds most of its kernels in Triton's cache.
+    waiting = [(name, side) for side in (STOCK, SWITCHED) for name in names]
     late = WorkerError(f"not compiled within {options.compile_timeout:g} s")
     outcomes, busy, began = dict.fromkeys(waiting, late), {}, time.monotonic()
     while (waiting or busy) and (left_s := began + options.compile_timeout - time.monotonic()) > 0:
@@ -208,8 +190,8 @@ def _line(r: Result) -> str:
 
 
 def _print_means(results: Sequence[Result]) -> None:
-    for table, models in TABLES:
-        for group in table.columns:
+    for table, models in (ORDINARY_TABLE, ORDINARY), (OTHER_TABLE, OTHERS):
+        for group in table.headings:
             if ratios := [
                 r.ratio for r in results if r.group == group and r.row in models and r.ratio
             ]:

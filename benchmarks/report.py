@@ -1,6 +1,6 @@
-"""Turns the benchmarks' JSON files into the tables and charts of the docs.
+"""Turns the benchmarks' JSON files into the tables and the chart of the README and the docs.
 
-A table is rewritten whole, between its marker comments, on whichever page has them. Tables for
+A section is rewritten whole, between its marker comments, on whichever page has them. Sections for
 which the files hold no race stay as they are. A race in a later file replaces the same race in an
 earlier one.
 """
@@ -11,210 +11,174 @@ import re
 import statistics
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from . import models
+from . import bench_neighbors, models, replay
 from .harness import charts, families
 from .harness.race import Result
-from .harness.tables import cell, markdown_table, mebibytes, number, speed_up
+from .harness.tables import markdown_table, number, speed_up, spread
+from .unedited import MODELS, ON_A_LARGE_GRAPH, ORDINARY, OTHERS
 
-SLOWEST_LISTED = 14
-UNCHARTED_NAMES = {"add-det": "deterministic index_add_", "softmax-bw": "segment_softmax, backward"}
+CHART = "docs/images/ordinary-models.png"
+CHARTED = {"eager": "Eager", "compiled": "Both under torch.compile"}
+HEADLINE_MODELS = {
+    f"The {len(ORDINARY)} models of the chart": ORDINARY,
+    "GCN, GraphSAGE, GAT and GATv2 on 2.3 million edges": ON_A_LARGE_GRAPH,
+}
+HEADLINE_GROUPS = "sort", "topk", "add", "mean", "aggregate", "propagate-step"
+TABLES = [table for name in families.NAMES for table in families.load(name).TABLES]
+HEADINGS = {group: heading for table in TABLES for group, heading in table.headings.items()}
+
+Section = tuple[str, str]  # its marker's name, and its text
 
 
 class Run(NamedTuple):
-    """A result, and the machine and options that gave it."""
+    """All that one command measured on one kind of device."""
 
-    result: Result
-    setting: dict[str, Any]
+    results: list[Result]
+    settings: list[dict[str, Any]]
 
+    @property
+    def machine(self) -> str:
+        names = (f"{x['device']}, PyTorch {x['torch']}" for x in self.settings)
+        return "; ".join(dict.fromkeys(names))
 
-@dataclass
-class Section:
-    name: str
-    command: str
-    runs: Sequence[Run]
-    text: str
-    figures: Sequence[charts.Chart] = field(default_factory=list)
-
-
-def family_sections(runs: Sequence[Run], options: argparse.Namespace) -> Iterator[Section]:
-    for name, family in families.chosen(options).items():
-        for table in family.TABLES:
-            if own := [run for run in runs if run.result.group in table.columns]:
-                results, setting = [run.result for run in own], own[-1].setting
-                on_gpu = setting["device_type"] == "cuda"
-                figures = list(charts.bars(table, results, _machine(setting))) if on_gpu else []
-                command = f"benchmarks --family {name}" + ("" if on_gpu else " --device cpu")
-                yield Section(table.name, command, own, table.markdown(results), figures)
+    def signed(self, table: str) -> str:
+        """The table above the machine and the command that it came from."""
+        setting = self.settings[-1]
+        command = f"python -m {setting['module']}"
+        command += " --device cpu" * (setting["device_type"] == "cpu")
+        command += "".join({f" --scale {x['scale']:g}" for x in self.settings if x["scale"] != 1})
+        peers = "" if all(x["compiled_peers"] for x in self.settings) else ", eager peers only"
+        return f"{table}\n\n*{self.machine}{peers}: `{command}`*"
 
 
-def sweep_sections(runs: Sequence[Run], _: argparse.Namespace) -> Iterator[Section]:
-    results = [run.result for run in runs]
-    growth = [r for r in results if r.tags["series"] == "growth"]
-    large = [r for r in results if r.tags["series"] != "growth" and not r.error]
-    slower = sorted((r for r in large if r.ratio < 1), key=lambda r: r.ratio)[:SLOWEST_LISTED]
-    groups = dict.fromkeys(r.group for r in large)
-    tables = {
-        "### All inputs": [
-            _summary_row(group, [r.ratio for r in large if r.group == group]) for group in groups
-        ],
-        "### The slowest of them": [
-            {"Operator": _operator(r.group), "Input": r.problem, "Speed-up": cell(r)}
-            for r in slower
-        ],
-        "### Ten times the size": [_growth_row(r) for r in growth],
-    }
-    parts = [f"{heading}\n\n{markdown_table(rows)}" for heading, rows in tables.items() if rows]
-    if errors := sum(r.error is not None for r in results):
-        parts.append(f"{errors} races ended in an **error**.")
-    figures = list(charts.sweep_lines(results, _machine(runs[-1].setting)))
-    yield Section("sweep", "benchmarks.sweep", runs, "\n\n".join(parts), figures)
+def _by(key: Callable[[Result], Hashable], results: Iterable[Result]) -> dict[Any, list[Result]]:
+    parts = defaultdict(list)
+    for r in results:
+        parts[key(r)].append(r)
+    return parts
 
 
-def graph_sweep_sections(runs: Sequence[Run], _: argparse.Namespace) -> Iterator[Section]:
-    timed = [run.result for run in runs if not run.result.error]
-    groups = dict.fromkeys(r.group for r in timed)
-    rows = [_summary_row(group, [r.ratio for r in timed if r.group == group]) for group in groups]
-    errors = f"\n\n{len(runs) - len(timed)} races ended in an **error**." * (len(timed) < len(runs))
-    figures = list(charts.sweep_lines(timed, _machine(runs[-1].setting)))
-    text = markdown_table(rows) + errors
-    yield Section("graph-sweep", "benchmarks.sweep_graph", runs, text, figures)
+def _summary(results: Sequence[Result]) -> str:
+    """A line for each operator, with the input on which it does worst."""
+    lines = []
+    for group, own in _by(lambda r: r.group, results).items():
+        timed = [r for r in own if not r.error]
+        worst = min(timed, key=lambda r: r.ratio).problem if timed else ""
+        losses = str(sum(r.ratio < 1 for r in timed))
+        lines.append({"Operator": HEADINGS[group], **spread(own), "Losses": losses, "Worst": worst})
+    return markdown_table(lines)
 
 
-def neighbor_sweep_sections(runs: Sequence[Run], _: argparse.Namespace) -> Iterator[Section]:
-    rows = [
-        {"Search": r.group, "Input": r.problem, "Speed-up": cell(r), "Over": r.peer or ""}
-        for r, _setting in sorted(runs, key=lambda run: run.result.group)
-    ]
-    yield Section("neighbors-sweep", "benchmarks.sweep_neighbors", runs, markdown_table(rows))
+def operator_sections(run: Run, _: Path) -> Iterator[Section]:
+    for table in TABLES:
+        if own := [r for r in run.results if r.group in table.headings]:
+            yield table.name, run.signed(table.markdown(own))
+    large = _by(lambda r: r.group, (r for r in run.results if not r.host_bound))
+    if lines := [{"Call": HEADINGS[g], **spread(large[g])} for g in HEADLINE_GROUPS if g in large]:
+        yield "operator-headlines", run.signed(markdown_table(lines))
 
 
-def _operator(group: str) -> str:
-    return (charts.OPERATOR_NAMES | UNCHARTED_NAMES)[group]
+def cpu_sections(run: Run, _: Path) -> Iterator[Section]:
+    yield "cpu", run.signed(_summary(run.results))
 
 
-def _summary_row(group: str, ratios: Sequence[float]) -> dict[str, str]:
-    return {
-        "Operator": _operator(group),
-        "Inputs": str(len(ratios)),
-        "Slower than PyTorch": str(sum(ratio < 1 for ratio in ratios)),
-        "Lowest": speed_up(min(ratios)),
-        "Median": speed_up(statistics.median(ratios)),
-        "Highest": speed_up(max(ratios)),
-    }
+def sweep_sections(run: Run, _: Path) -> Iterator[Section]:
+    (neighbors,) = bench_neighbors.TABLES
+    if others := [r for r in run.results if r.group not in neighbors.headings]:
+        yield "sweep", run.signed(_summary(others))
+    searches = (r for group in neighbors.headings for r in run.results if r.group == group)
+    if lines := [
+        {"Operator": HEADINGS[group], "By": series, **spread(own), "Our time": _times(own)}
+        for (group, series), own in _by(lambda r: (r.group, r.tags["series"]), searches).items()
+    ]:
+        yield "neighbors-sweep", run.signed(markdown_table(lines))
 
 
-def _growth_row(r: Result) -> dict[str, str]:
-    weighed = r.peer_peak_bytes
-    return {
-        "Operator": _operator(r.group),
-        "Larger input": r.problem,
-        "Time grows": "**error**" if r.error else f"{number(1 / r.ratio)}x",
-        "Peak memory grows": f"{number(r.peak_bytes / weighed)}x" if weighed else "",
-    }
+def _times(results: Sequence[Result]) -> str:
+    times = [r.ours_ms for r in results if not r.error]
+    return f"{number(min(times))} to {number(max(times))} ms" if times else ""
 
 
-def training_sections(runs: Sequence[Run], _: argparse.Namespace) -> Iterator[Section]:
-    rows = []
-    for r, _setting in runs:
-        # Like with like: our eager step against PyTorch's, and our compiled one against its own.
-        plain_ms = r.peers_ms.get(r.group)
-        rows.append(
-            {
-                "Model": f"{r.row}: {r.problem}",
-                "Mode": r.group,
-                "Speed-up": f"**{speed_up(plain_ms / r.ours_ms)}**" if plain_ms else "",
-                "Ours, ms": "**error**" if r.error else number(r.ours_ms),
-                "Peak MiB": mebibytes(r.peak_bytes),
-                "PyTorch's peak": mebibytes(r.peers_peak_bytes.get(r.group)),
-            }
-        )
-    yield Section("training", "benchmarks.training", runs, markdown_table(rows))
+def model_sections(run: Run, root: Path) -> Iterator[Section]:
+    by_model = _by(lambda r: r.row, run.results)
+    for table, names in (models.ORDINARY_TABLE, ORDINARY), (models.OTHER_TABLE, OTHERS):
+        if lines := [
+            {"Model": MODELS[name].title, "Size": MODELS[name].size}
+            | table.cells({r.group: r for r in by_model[name]})
+            for name in names
+            if name in by_model
+        ]:
+            yield table.name, run.signed(markdown_table(lines))
+    if ordinary := [r for r in run.results if r.row in ORDINARY]:
+        title = "Speed-up of a training step under enable()"
+        charts.save_bars(ordinary, CHARTED, f"{title}\n{run.machine}", root / CHART)
+        lines = [_means(label, names, run.results) for label, names in HEADLINE_MODELS.items()]
+        yield "model-headlines", f"![{title}]({CHART})\n\n{run.signed(markdown_table(lines))}"
 
 
-def select_sweep_sections(runs: Sequence[Run], _: argparse.Namespace) -> Iterator[Section]:
-    lines = defaultdict(lambda: dict.fromkeys((run.result.tags["column"] for run in runs), ""))
-    for r, _setting in runs:
-        theirs = dict(r.peers_ms)
-        msort_ms = theirs.pop("our msort", None)
-        ratios = [] if r.error else [min(theirs.values()) / r.ours_ms, msort_ms / r.ours_ms]
-        lines[r.tags["line"]][r.tags["column"]] = ", ".join(map(speed_up, ratios)) or "**error**"
-    rows = [
-        {"Length": name, **dict(sorted(line.items(), key=_by_k))} for name, line in lines.items()
-    ]
-    yield Section("select-sweep", "benchmarks.sweep_select", runs, markdown_table(rows))
+def _means(label: str, names: Iterable[str], results: Sequence[Result]) -> dict[str, str]:
+    line = {"Geometric mean, and range": label}
+    for group, heading in models.ORDINARY_TABLE.headings.items():
+        ratios = [r.ratio for r in results if r.group == group and r.row in names and not r.error]
+        line[heading] = ""
+        if ratios:
+            mean, low, high = (speed_up(f(ratios)) for f in (statistics.geometric_mean, min, max))
+            line[heading] = f"**{mean}** ({low} to {high})"
+    return line
 
 
-def _by_k(column: tuple[str, str]) -> tuple[bool, int]:
-    number = column[0].removeprefix("k = ")
-    return not number.isdigit(), int(number) if number.isdigit() else 0
+def replay_sections(run: Run, _: Path) -> Iterator[Section]:
+    yield replay.TABLE.name, run.signed(replay.TABLE.markdown(run.results))
 
 
-def model_sections(runs: Sequence[Run], _: argparse.Namespace) -> Iterator[Section]:
-    for table, names in models.TABLES:
-        if own := [run for name in names for run in runs if run.result.row == name]:
-            results = [run.result for run in own]
-            figures = list(charts.bars(table, results, _machine(own[-1].setting)))
-            yield Section(table.name, "benchmarks.models", own, table.markdown(results), figures)
-
-
-SECTIONS_OF_COMMAND = {
-    "benchmarks": family_sections,
-    "benchmarks.models": model_sections,
-    "benchmarks.sweep": sweep_sections,
-    "benchmarks.sweep_select": select_sweep_sections,
-    "benchmarks.sweep_graph": graph_sweep_sections,
-    "benchmarks.sweep_neighbors": neighbor_sweep_sections,
-    "benchmarks.training": training_sections,
+# The runs that the docs show, by command and kind of device.
+SECTIONS = {
+    ("benchmarks", "cuda"): operator_sections,
+    ("benchmarks", "cpu"): cpu_sections,
+    ("benchmarks.models", "cuda"): model_sections,
+    ("benchmarks.replay", "cuda"): replay_sections,
+    ("benchmarks.sweep", "cuda"): sweep_sections,
 }
 
 
-def _machine(setting: dict[str, Any]) -> str:
-    return f"{setting['device']}, PyTorch {setting['torch']}"
-
-
-def publish(section: Section, device: str, docs: Path) -> str:
+def publish(name: str, text: str, root: Path) -> str:
     """Writes the section into the page that has its markers, and says what was done."""
-    marker = f"{section.name} {device}"
-    between = re.compile(rf"(<!-- begin {marker} -->\n).*?(<!-- end {marker} -->)", re.DOTALL)
-    page = next((page for page in docs.glob("*.md") if between.search(page.read_text())), None)
-    if page is None:
-        return f"left out: no page has <!-- begin {marker} --> and <!-- end {marker} -->"
-    parts = []
-    for chart in section.figures:
-        image = f"images/{chart.name}-{device}.png"
-        charts.save(chart.figure, docs / image)
-        parts.append(f"![{chart.title}]({image})")
-    machines = "; ".join(dict.fromkeys(_machine(run.setting) for run in section.runs))
-    eager_only = not all(run.setting["compiled_peers"] for run in section.runs)
-    peers = ", eager peers only" if eager_only else ""
-    parts += [section.text, f"*{machines}{peers}: `python -m {section.command}`*"]
-    text = "\n\n".join(parts)
-    page.write_text(between.sub(lambda m: f"{m[1]}\n{text}\n\n{m[2]}", page.read_text()))
-    return f"{page.name}: {marker}"
+    between = re.compile(rf"(<!-- begin {name} -->\n).*?(<!-- end {name} -->)", re.DOTALL)
+    for page in root / "README.md", *root.glob("docs/*.md"):
+        rewritten, count = between.subn(lambda m: f"{m[1]}\n{text}\n\n{m[2]}", page.read_text())
+        if count:
+            page.write_text(rewritten)
+            return f"{page.name}: {name}"
+    return f"left out: no page has <!-- begin {name} --> and <!-- end {name} -->"
+
+
+def load(paths: Sequence[Path]) -> dict[tuple[str, str], Run]:
+    races, settings = defaultdict(dict), defaultdict(list)
+    for path in paths:
+        saved = json.loads(path.read_text())
+        key = saved["setting"]["module"], saved["setting"]["device_type"]
+        settings[key].append(saved["setting"])
+        races[key] |= {(r["group"], r["row"]): Result(**r) for r in saved["results"]}
+    return {key: Run(list(races[key].values()), settings[key]) for key in races}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.report", description=__doc__)
     parser.add_argument("files", nargs="+", type=Path, metavar="JSON")
-    parser.add_argument("--docs", type=Path, default=Path(__file__).parents[1] / "docs")
-    families.add_option(parser)
+    parser.add_argument(
+        "--root", type=Path, default=Path(__file__).parents[1], help="holds README.md and docs/"
+    )
     options = parser.parse_args()
-
-    runs = defaultdict(dict)
-    for path in options.files:
-        saved = json.loads(path.read_text())
-        setting = saved["setting"]
-        for r in saved["results"]:
-            run = Run(Result(**r), setting)
-            runs[setting["module"], setting["device_type"]][r["group"], r["row"]] = run
-    for (command, device), by_name in runs.items():
-        for section in SECTIONS_OF_COMMAND[command](list(by_name.values()), options):
-            print(publish(section, device, options.docs))
+    for (command, device), run in load(options.files).items():
+        if (command, device) not in SECTIONS:
+            print(f"left out: the docs do not show {command} on {device}")
+            continue
+        for name, text in SECTIONS[command, device](run, options.root):
+            print(publish(name, text, options.root))
     return 0
 
 

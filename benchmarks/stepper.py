@@ -29,7 +29,7 @@ class Reading(NamedTuple):
     sketches: list[list[float]]  # of the loss or output, and of the gradients if there are any
     repeats: bool | None  # whether two steps gave the same bits, where that is promised
     peak_bytes: int | None
-    routing: list[str]
+    report: list[str]
 
 
 class Stepper:
@@ -82,14 +82,14 @@ class Stepper:
         # TF32's rounding flips ReLUs, which hides small faults. Compiled code has it built in.
         torch.backends.cuda.matmul.allow_tf32 = self.is_compiled
         results = self.model.step()
-        routing = str(bt.routing_report()).splitlines() if side.switched else []
+        report = str(bt.routing_report()).splitlines() if side.switched else []
         repeats = all(map(torch.equal, results, self.model.step())) if all(side) else None
         torch.backends.cuda.matmul.allow_tf32 = True
         parts = (part for part in (results[:1], results[1:]) if part)
         sketches = [torch.cat([_sketch(x) for x in part]).tolist() for part in parts]
         del results
         peak_bytes = self.meter.peak_bytes(self.model.step) if self.meter.on_gpu else None
-        return Reading(sketches, repeats, peak_bytes, routing)
+        return Reading(sketches, repeats, peak_bytes, report)
 
     def time(self, side: Side, steps: int) -> float:
         self._take(side)

@@ -28,15 +28,15 @@ def add_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def chosen(options: argparse.Namespace) -> dict[str, ModuleType]:
-    return {name: load(name) for name in options.family or NAMES}
+def chosen(options: argparse.Namespace) -> list[ModuleType]:
+    return [load(name) for name in options.family or NAMES]
 
 
 def entries(options: argparse.Namespace) -> Iterator[Entry]:
-    for family in chosen(options).values():
+    for family in chosen(options):
         yield from family.entries(options)
 
 
 def compiled_groups(options: argparse.Namespace) -> tuple[str, ...]:
-    families = chosen(options).values()
+    families = chosen(options)
     return tuple(group for family in families for group in getattr(family, "COMPILED_GROUPS", ()))

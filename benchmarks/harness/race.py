@@ -32,7 +32,6 @@ class Race:
     compulsory_bytes: int | None = None
     host_bound: bool = False
     weigh: bool = False  # whether to measure peak memory too
-    compiled: bool = False  # whether `ours` goes through torch.compile
 
 
 @dataclass
@@ -49,6 +48,7 @@ class Result:
     floor_ms: float | None = None
     peak_bytes: int | None = None
     peers_peak_bytes: dict[str, int] = field(default_factory=dict)
+    host_bound: bool = False
     error: str | None = None
 
     @property
@@ -74,7 +74,7 @@ def run_entry(entry: Entry, meter: Meter, bandwidth: float, use_compiled: bool) 
     result = Result(entry.group, entry.row, entry.tags or {})
     try:
         race = entry.prepare()
-        result.problem = race.problem
+        result.problem, result.host_bound = race.problem, race.host_bound
         race.check(race.ours())
         result.ours_ms = meter.time(race.ours, host_bound=race.host_bound)
         if race.compulsory_bytes is not None and not race.host_bound:

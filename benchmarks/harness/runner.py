@@ -3,7 +3,6 @@
 import argparse
 import dataclasses
 import json
-import multiprocessing
 import os
 import platform
 import re
@@ -21,12 +20,13 @@ import baracuda_torch
 
 from .race import Entry, Result, run_entry
 from .timing import Meter
+from .worker import processes
 
 Entries = Callable[[argparse.Namespace], Iterator[Entry]]
 
 COPY_BYTES = 2**30
 SAVE_EVERY_S = 1.0
-MAX_COMPILING_PROCESSES = 12
+MOST_COMPILING_PROCESSES = 16  # Each holds its inputs on the GPU.
 
 
 def make_parser(module: str, description: str, budget_ms: float) -> argparse.ArgumentParser:
@@ -71,7 +71,7 @@ def run(
     setting = describe_setting(options) | {"copy_bytes_per_s": bandwidth}
     print(f"{setting['device']}, PyTorch {setting['torch']}, copy {bandwidth / 1e9:.0f} GB/s")
     width = max(len(" ".join(name)) for name in names)
-    print(f"{'race':<{width}}{'ours ms':>9}{'peer ms':>9} {'peer':<23}{'ratio':>7} floor  peak MiB")
+    print(header(width))
     results = []
     for entry in _selected(entries, options):
         results.append(run_entry(entry, meter, bandwidth, not options.no_compile))
@@ -86,6 +86,10 @@ def conclude(results: list[Result], began: float) -> int:
     errors = sum(result.error is not None for result in results)
     print(f"{len(results)} races in {time.monotonic() - began:.0f} s, {errors} errors")
     return 1 if errors else 0
+
+
+def header(width: int) -> str:
+    return f"{'race':<{width}}{'ours ms':>9}{'peer ms':>9} {'peer':<23}{'ratio':>7} floor  peak MiB"
 
 
 def format_result(r: Result, width: int) -> str:
@@ -114,9 +118,9 @@ def _compile_ahead(
 ) -> None:
     """Fills Inductor's disk cache, a process to a row, and is over before any timing starts."""
     rows = {row: [name for name in names if name[1] == row] for _, row in names}
-    workers = min(len(rows), (os.cpu_count() or 1) - 1, MAX_COMPILING_PROCESSES)
-    if workers > 1:
-        with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+    workers = min(len(rows), os.cpu_count(), MOST_COMPILING_PROCESSES)
+    if workers > 2:  # Fewer would not repay their start.
+        with ProcessPoolExecutor(workers, processes()) as pool:
             # Failures are left unread here: they recur, and are reported, in the race itself.
             for row_names in rows.values():
                 pool.submit(_make_compiled_calls, entries, options, row_names)
@@ -127,12 +131,9 @@ def _make_compiled_calls(
 ) -> None:
     for entry in entries(options):
         if (entry.group, entry.row) in names:
-            race = entry.prepare()
-            for peer in race.peers:
+            for peer in entry.prepare().peers:
                 if peer.compiled:
                     peer.call()
-            if race.compiled:
-                race.ours()
 
 
 def describe_setting(options: argparse.Namespace) -> dict[str, Any]:

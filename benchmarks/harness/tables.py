@@ -1,6 +1,7 @@
 """Results as Markdown tables."""
 
-from collections.abc import Sequence
+import statistics
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from .race import Result
@@ -10,39 +11,61 @@ from .race import Result
 class Table:
     """A table of the docs, with a line for each input and a column for each group of races."""
 
-    name: str  # goes between <!-- begin NAME DEVICE --> and <!-- end NAME DEVICE -->
-    title: str  # of its chart
-    columns: dict[str, str]  # group: heading
-    charted: tuple[str, ...] = ()  # the groups that get bars in a chart of the GPU's figures
+    name: str  # goes between <!-- begin NAME --> and <!-- end NAME -->
+    headings: dict[str, str]  # of each group
 
     def markdown(self, results: Sequence[Result]) -> str:
-        weighed = [g for g in self.columns if any(r.peak_bytes for r in results if r.group == g)]
         lines = []
         for problem in dict.fromkeys(r.problem for r in results):
             races = {r.group: r for r in results if r.problem == problem}
-            line = {"Input": problem}
-            line |= {heading: cell(races.get(group)) for group, heading in self.columns.items()}
-            for group in weighed:
-                line[f"Peak MiB of {self.columns[group]}"] = _peaks(races.get(group))
-            lines.append(line)
+            lines.append({"Input": problem} | self.cells(races))
         return markdown_table(lines)
+
+    def cells(self, races: Mapping[str, Result]) -> dict[str, str]:
+        """One input's races by group. Memory is that of the first column that was weighed."""
+        weighed = (peaks(races[group]) for group in self.headings if group in races)
+        line = {heading: cell(races.get(group)) for group, heading in self.headings.items()}
+        return line | {"Peak MiB": next(filter(None, weighed), "")}
+
+
+class LongTable(Table):
+    """A line for each race, for groups that share few inputs."""
+
+    def markdown(self, results: Sequence[Result]) -> str:
+        return markdown_table(
+            [
+                {
+                    "Operator": self.headings[r.group],
+                    "Input": r.problem,
+                    "Speed-up": cell(r),
+                    "Over": r.peer or "",
+                    "Peak MiB": peaks(r),
+                }
+                for r in results
+            ]
+        )
 
 
 def markdown_table(rows: Sequence[dict[str, str]]) -> str:
     """Columns that are empty in every row are left out."""
-    columns = [name for name in rows[0] if any(row[name] for row in rows)]
-    lines = [columns, ["---"] * len(columns), *([row[name] for name in columns] for row in rows)]
+    columns = [name for name in rows[0] if any(row.get(name) for row in rows)]
+    lines = [columns, ["---"] * len(columns), *([row.get(x, "") for x in columns] for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def cell(r: Result | None) -> str:
-    """The speed-up, then our time and its share of the floor."""
+    """The speed-up, then our time."""
     if r is None:
         return ""
-    if r.error:
-        return "**error**"
-    share = f", {r.floor_share:.0%}" if r.floor_share else ""
-    return f"**{speed_up(r.ratio)}** ({number(r.ours_ms)} ms{share})"
+    return "**error**" if r.error else f"**{speed_up(r.ratio)}** ({number(r.ours_ms)} ms)"
+
+
+def spread(results: Sequence[Result]) -> dict[str, str]:
+    """How the speed-ups of many races lie."""
+    ratios = [r.ratio for r in results if not r.error]
+    line = {"Inputs": str(len(results)), "Errors": str(len(results) - len(ratios) or "")}
+    marks = {"Lowest": min, "Median": statistics.median, "Highest": max}
+    return line | {name: speed_up(mark(ratios)) if ratios else "" for name, mark in marks.items()}
 
 
 def speed_up(ratio: float) -> str:
@@ -54,11 +77,7 @@ def number(value: float) -> str:
     return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
-def mebibytes(count: int | None) -> str:
-    return "" if count is None else f"{count / 2**20:.0f}"
-
-
-def _peaks(r: Result | None) -> str:
-    if r is None or r.peak_bytes is None:
+def peaks(r: Result) -> str:
+    if r.peak_bytes is None:
         return ""
-    return f"{mebibytes(r.peak_bytes)} against {mebibytes(r.peer_peak_bytes)}"
+    return f"{r.peak_bytes / 2**20:.0f} against {r.peer_peak_bytes / 2**20:.0f}"

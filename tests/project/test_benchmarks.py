@@ -49,20 +49,23 @@ def benchmark_run(command, device, tmp_path):
 
 @pytest.fixture
 def publish(command, tmp_path):
-    """Publishes the run's JSON into a copy of the docs, and returns each table that changed."""
+    """Publishes the run into a copy of the docs, and returns each section that changed."""
 
-    def tables(docs):
-        text = "".join(page.read_text() for page in docs.glob("*.md"))
+    def sections():
+        text = "".join(page.read_text() for page in tmp_path.rglob("*.md"))
         return dict(re.findall(r"<!-- begin (.*?) -->(.*?)<!-- end", text, flags=re.DOTALL))
 
-    def run():
-        docs = shutil.copytree(ROOT / "docs", tmp_path / "docs", ignore=lambda *_: ["images"])
-        before = tables(docs)
-        assert command("benchmarks.report", *tmp_path.glob("*.json"), "--docs", docs) == 0
-        changed = {name: text for name, text in tables(docs).items() if text != before[name]}
-        for image in re.findall(r"!\[.*\]\((.*)\)", "".join(changed.values())):
-            assert (docs / image).stat().st_size > 0
-        return changed
+    def run(device_type="cuda"):
+        files = list(tmp_path.glob("*.json"))
+        for path in files:
+            saved = json.loads(path.read_text())
+            saved["setting"]["device_type"] = device_type
+            path.write_text(json.dumps(saved))
+        shutil.copy(ROOT / "README.md", tmp_path)
+        shutil.copytree(ROOT / "docs", tmp_path / "docs", ignore=lambda *_: ["images"])
+        before = sections()
+        assert command("benchmarks.report", *files, "--root", tmp_path) == 0
+        return {name: text for name, text in sections().items() if text != before[name]}
 
     return run
 
@@ -74,55 +77,51 @@ def assert_all_timed(status, results):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_a_family_passes_its_checks_and_rewrites_only_its_own_tables(
-    family, benchmark_run, publish, device
-):
+def test_a_family_passes_its_checks_and_rewrites_its_own_tables(family, benchmark_run, publish):
     assert_all_timed(*benchmark_run("benchmarks", "--family", family, "--rows", "cuda"))
-    own = {f"{table.name} {device}" for table in import_module(f"benchmarks.bench_{family}").TABLES}
-    assert set(publish()) <= own
+    own = {table.name for table in import_module(f"benchmarks.bench_{family}").TABLES}
+    assert set(publish()) - {"operator-headlines"} == own
 
 
-@pytest.mark.parametrize(
-    ("run", "table", "expected"),
-    [
-        (
-            ["benchmarks", r"^sort 2\^21 x 32 ", "--rows", "cuda"],
-            "sort",
-            "| 2097 x 32 float32 | **",
-        ),
-        (["benchmarks.sweep", r"x (33|1024) |growth: (200000|4000000) x"], "sweep", "| msort |"),
-        (["benchmarks.sweep_graph", " (1|47) float32"], "graph-sweep", "| aggregate |"),
-        (["benchmarks.sweep_select", "^[a-z]+ (33|1024, equal):"], "select-sweep", "| 33 |"),
-        (["benchmarks.sweep_neighbors", "shape|size: .* 256 "], "neighbors-sweep", "| radius |"),
-        (["benchmarks.training"], "training", "| wasserstein:"),
-    ],
-    ids=["table", "sweep", "graph-sweep", "select-sweep", "neighbors-sweep", "training"],
-)
-def test_each_command_reaches_the_docs(run, table, expected, benchmark_run, publish, tmp_path):
-    assert_all_timed(*benchmark_run(*run))
-    (saved,) = tmp_path.glob("*.json")  # only a GPU's figures have charts, and every table
-    saved.write_text(saved.read_text().replace('"device_type": "cpu"', '"device_type": "cuda"'))
+def test_a_summary_names_the_worst_input_and_counts_the_losses(benchmark_run, publish, tmp_path):
+    _, results = benchmark_run("benchmarks", "^topk ", "--rows", "cpu")
+    for result, ratio in zip(results, [3, 0.5, 8, 2], strict=True):
+        result["ratio"] = ratio
+    path = tmp_path / "benchmarks.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"results": results}))
+    ((name, text),) = publish("cpu").items()
+    assert name == "cpu"
+    assert f"| `topk` | 4 | 0.50x | 2.50x | 8.00x | 1 | {results[1]['problem']} |" in text
+
+
+def test_the_sweep_passes_its_checks_and_reaches_the_docs(benchmark_run, publish):
+    some = r"x 33 | 47 float32|clustering|size: .* 256 |^sort dim: 2 "
+    assert_all_timed(*benchmark_run("benchmarks.sweep", some))
     changed = publish()
-    assert list(changed) == [f"{table} cuda"]
-    assert expected in changed[f"{table} cuda"]
+    assert set(changed) == {"sweep", "neighbors-sweep"}
+    for operator in "msort", "topk", "median", "segment_max", "segment_csr", "aggregate":
+        assert f"| `{operator}` |" in changed["sweep"]
+    assert "| `radius_neighbors` | clustering | 4 |" in changed["neighbors-sweep"]
 
 
-def test_every_model_is_checked_timed_and_published(benchmark_run, command, tmp_path):
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_a_replayed_step_is_checked_timed_and_published(benchmark_run, publish):
+    assert_all_timed(*benchmark_run("benchmarks.replay"))
+    assert "| `GATConv`, 128 wide | **" in publish()["replay"]
+
+
+def test_every_model_is_checked_timed_and_published(benchmark_run, publish, tmp_path):
     status, results = benchmark_run("benchmarks.models", "^eager|deterministic sage$")
     assert_all_timed(status, results)
     assert len(results) == len(import_module("benchmarks.unedited").MODELS) + 2
-    assert all(any(line.startswith("total") for line in r["tags"]["routing"]) for r in results)
+    assert all(any(line.startswith("total") for line in r["tags"]["report"]) for r in results)
 
-    setting = json.loads((tmp_path / "benchmarks.models.json").read_text())["setting"]
-    files = [tmp_path / "first.json", tmp_path / "second.json"]
-    for path, part in zip(files, (results[1::2], results[::2])):
-        path.write_text(json.dumps({"setting": setting | {"device_type": "cuda"}, "results": part}))
-    page, tables = tmp_path / "page.md", ("models", "ordinary-models")
-    page.write_text("".join(f"<!-- begin {t} cuda -->\n<!-- end {t} cuda -->\n" for t in tables))
-    assert command("benchmarks.report", *files, "--docs", tmp_path) == 0
-    titles = re.findall(r"^\| (.*?) \| \*\*", page.read_text(), flags=re.MULTILINE)
+    changed = publish()
+    tables = changed["ordinary-models"] + changed["other-models"]
+    titles = re.findall(r"^\| (.*?) \| .* \| \*\*", tables, flags=re.MULTILINE)
     assert titles == [r["problem"] for r in results if r["group"] == "eager"]
-    assert all((tmp_path / f"images/{table}-cuda.png").exists() for table in tables)
+    (chart,) = re.findall(r"!\[.*\]\((.*)\)", changed["model-headlines"])
+    assert (tmp_path / chart).stat().st_size > 0
 
 
 def test_a_compiled_model_that_is_late_costs_no_other_its_figures(command, device, tmp_path):
@@ -148,7 +147,7 @@ def test_the_ratio_of_turns_ignores_drift_and_pauses(monkeypatch):
 def test_no_two_families_share_a_group(monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
     modules = [import_module(f"benchmarks.bench_{family}") for family in FAMILIES]
-    shown = [{group for table in module.TABLES for group in table.columns} for module in modules]
+    shown = [{group for table in module.TABLES for group in table.headings} for module in modules]
     assert [group for a, b in combinations(shown, 2) for group in a & b] == []
 
 
@@ -172,7 +171,7 @@ def broken(*args, **kwargs):
         (
             "segment_mean",
             mean_without_the_last_row,
-            "mean 2^21 x 64 -> 64 float32",
+            "mean 2^22 x 128 -> 200000 float32",
             "the float64 reference",
         ),
         (
@@ -181,8 +180,13 @@ def broken(*args, **kwargs):
             "add 2^22 x 128 -> 200000 bfloat16",
             "the float64 reference",
         ),
-        ("segment_max", bt.segment_min, "max 2^21 x 64 -> 64 float32", "the first largest row"),
-        ("index_select", broken, "select 2^21 x 64 -> 64 float32", "no such kernel"),
+        (
+            "segment_max",
+            bt.segment_min,
+            "max 2^22 x 128 -> 200000 float32",
+            "the first largest row",
+        ),
+        ("index_select", broken, "select 2^22 x 128 -> 200000 float32", "no such kernel"),
     ],
 )
 def test_a_fault_is_reported_untimed_and_the_run_goes_on(

@@ -13,6 +13,8 @@ from pathlib import Path
 
 import pytest
 
+import baracuda_torch as bt
+
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("README.md"), *ROOT.glob("docs/**/*.md")])
 BLOCK = re.compile(
@@ -34,8 +36,10 @@ def cases():
     for page in PAGES:
         blocks = list(BLOCK.finditer(page.read_text()))
         on_cpu = [block for block in blocks if not needs_gpu(block["code"])]
+        compiles = any("torch.compile" in block["code"] for block in blocks)
         if on_cpu:
-            yield pytest.param(page, on_cpu, id=name_of(page))
+            marks = [pytest.mark.inductor] * compiles
+            yield pytest.param(page, on_cpu, id=name_of(page), marks=marks)
         if on_cpu != blocks:
             yield pytest.param(page, blocks, id=f"{name_of(page)}-cuda", marks=pytest.mark.cuda)
 
@@ -58,7 +62,8 @@ def run_script(code, shown, names, page, line):
 
 
 @pytest.mark.parametrize(("page", "blocks"), list(cases()))
-def test_examples_print_what_the_page_shows(page, blocks, tmp_path, monkeypatch):
+def test_examples_print_what_the_page_shows(page, blocks, tmp_path, monkeypatch, request):
+    request.addfinalizer(bt.disable)
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
     for block in blocks:
