@@ -46,6 +46,7 @@ THRESHOLDS: dict[str, dict[str, list[Least]]] = {
     "attention with loops": {"cuda": [Least(0)], "cpu": [Least(0, 16)]},
     "attention with features": {"cuda": [Least(2**26)], "cpu": [Least(2**19, 64)]},
     "relations": {"cuda": [Least(0)], "cpu": [Least(0, 128)]},
+    "towers": {"cuda": [Least(0)], "cpu": [Least(0)]},
     "pooling": {"cuda": [Least(2**16)], "cpu": [Least(2**12)]},
     # One way for each device. Its elements are for each call that fusing adds, groupings included.
     "compiled": {"cuda": [Least(2**26, 16)], "cpu": [Least(2**15, 8)]},

@@ -5,6 +5,7 @@ import inspect
 import sys
 from functools import partial
 from itertools import accumulate, product
+from math import gcd
 
 import pytest
 import torch
@@ -85,6 +86,15 @@ LAYERS = {
         ],
     ),
     "CFConv": ((F, 4, F, Linear(3, F), 3.0), [({}, "x edges weight narrow")]),
+    "PNAConv": (
+        (F, 4, ["mean", "min", "max", "std"], ["identity", "attenuation"], torch.arange(6)),
+        [
+            ({"towers": 2}, "x edges"),
+            ({"towers": 2, "edge_dim": 3, "train_norm": True}, "x edges narrow"),
+            ({"towers": 4, "edge_dim": 3, "divide_input": True}, "x edges narrow"),
+            ({}, "x edges"),
+        ],
+    ),
     "RGCNConv": (
         (8 * F, 4, R),
         [
@@ -191,7 +201,7 @@ def test_a_graph_that_takes_several_launches(name, device):
         ]
 
     assert_unchanged(twice)
-    assert whole() == 1
+    assert whole() == (name != "PNAConv")
 
 
 @every_layer
@@ -388,6 +398,7 @@ def test_no_width_degree_or_depth_takes_more_memory(name, device):
         network = (torch.nn.Identity(),)
         special = {"LGConv": (), "APPNP": (3, 0.1), "GINConv": network, "GINEConv": network}
         special["RGCNConv"] = width, width, 16
+        special["PNAConv"] = width, width, *LAYERS["PNAConv"][0][2:], None, gcd(width, 4)
         special["CFConv"] = width, width, width, Linear(width, width), 3.0
         return class_of(name)(*special.get(name, (width, width))).to(device)
 

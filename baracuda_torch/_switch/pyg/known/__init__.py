@@ -16,13 +16,13 @@ from ...._core.torch_private import allow_single_level
 from ... import report, settings
 from .. import conditions, recomputation, wrappers
 from ..wrappers import DECLINED
-from . import filtered, gat, gine, normalised, plain, relations, transformer
+from . import filtered, gat, gine, normalised, plain, relations, towers, transformer
 from .arguments import Kind, Outcome, inputs_of
 from .identity import Identity
 
 KINDS = [
     kind
-    for module in (filtered, gat, gine, normalised, plain, relations, transformer)
+    for module in (filtered, gat, gine, normalised, plain, relations, towers, transformer)
     for kind in module.KINDS
 ]
 

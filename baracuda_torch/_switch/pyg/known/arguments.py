@@ -32,6 +32,7 @@ class Kind(NamedTuple):
             as ``"module:name"``.
         methods: the same for its methods, beside those that every layer has.
         linear: the class of its linear maps.
+        opaque: the part that ``run`` calls just as the layer does, and that may so be anything.
     """
 
     layer_type: type
@@ -39,6 +40,7 @@ class Kind(NamedTuple):
     helpers: tuple[str, ...] = ()
     methods: tuple[str, ...] = ()
     linear: type = Linear
+    opaque: str = "nn"
 
 
 class Footprint(NamedTuple):

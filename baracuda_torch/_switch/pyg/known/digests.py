@@ -21,6 +21,7 @@ DIGESTS = {
     "ac1313f3ec7b0016",  # GraphConv 2.6.0
     "04a9774da2c2b020",  # GINConv 2.6.0
     "b24336701305c1b5",  # RGCNConv 2.6.0
+    "127d6902c30c5a8e",  # PNAConv 2.6.0
     "a70ffd3ceaac9092",  # TransformerConv 2.6.0
     "bc654094463c6aff",  # CFConv 2.7.0
     "952d7b8d9dcf105a",  # GATConv 2.7.0
@@ -35,6 +36,7 @@ DIGESTS = {
     "e4fc88868f1b2969",  # GraphConv 2.7.0
     "122efe9c7c860190",  # GINConv 2.7.0
     "9a74b3463b90acc3",  # RGCNConv 2.7.0
+    "5794524f2d086c11",  # PNAConv 2.7.0
     "9da3506b2eedea5a",  # TransformerConv 2.7.0
     "d171d7d2194a2a26",  # CFConv 2.8.0
     "66ff29c075585936",  # GATConv 2.8.0
@@ -49,5 +51,6 @@ DIGESTS = {
     "0dd8abc099b064e8",  # GraphConv 2.8.0
     "89e894693cfc3aff",  # GINConv 2.8.0
     "834773ef062590c9",  # RGCNConv 2.8.0
+    "2e49a07fcfea6128",  # PNAConv 2.8.0
     "8613e1dd746feb62",  # TransformerConv 2.8.0
 }

@@ -14,7 +14,7 @@ from operator import is_, itemgetter
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from torch.nn import ModuleList
+from torch.nn import ModuleList, Sequential
 from torch_geometric.nn import MeanAggregation, MessagePassing, SumAggregation
 
 from ...._core.in_place import PLAIN_TYPES
@@ -43,7 +43,6 @@ _hooks_of = itemgetter(
     "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"
 )
 _PARAMETER_TYPES = frozenset((*PLAIN_TYPES, type(None)))
-_CALLED_AS_IT_IS = "nn"  # The network of a GIN or SchNet layer, which is the user's.
 
 
 class Identity:
@@ -64,11 +63,12 @@ class Identity:
         if state["flow"] != "source_to_target" or state["node_dim"] not in (0, -2):
             return "another flow or node_dim"
         parts = state["_modules"]
-        if type(parts.get("aggr_module")) not in _AGGREGATIONS:
+        kind = self._kind
+        if kind.opaque != "aggr_module" and type(parts.get("aggr_module")) not in _AGGREGATIONS:
             return "another aggregation"
         if not _PARAMETER_TYPES.issuperset(map(type, state["_parameters"].values())):
             return "parameters of another kind"
-        is_plain = _are_plain(parts, self._kind.linear)
+        is_plain = _are_plain(parts, kind.linear, kind.opaque)
         return None if is_plain else "hooks on its parts, or parts of another kind"
 
     def digest(self) -> str:
@@ -100,10 +100,10 @@ class Identity:
         return owners, names, [getattr(owner, name, None) for owner, name in places]
 
 
-def _are_plain(parts: dict[str, Any], linear: type) -> bool:
+def _are_plain(parts: dict[str, Any], linear: type, opaque: str | None = None) -> bool:
     """Whether these modules are stock and unwatched, and their parameters ordinary tensors."""
     for name, part in parts.items():
-        if part is None or name == _CALLED_AS_IT_IS:
+        if part is None or name == opaque:
             continue
         kind, state = type(part), vars(part)
         if any(_hooks_of(state)) or not state.keys().isdisjoint(_PART_OVERRIDES):
@@ -112,7 +112,7 @@ def _are_plain(parts: dict[str, Any], linear: type) -> bool:
             if not _PARAMETER_TYPES.issuperset(map(type, state["_parameters"].values())):
                 return False
         elif kind not in _AGGREGATIONS and not (
-            kind is ModuleList and _are_plain(state["_modules"], linear)
+            kind in (ModuleList, Sequential) and _are_plain(state["_modules"], linear)
         ):
             return False
     return True
