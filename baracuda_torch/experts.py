@@ -2,22 +2,34 @@
 
 The experts' matmuls are transformers' grouped ones. ``index_select`` brings each token to its
 experts and ``aggregate`` weights and sums what they return, so nothing is unsorted or multiplied
-row by row, and the sums of both passes repeat bit for bit.
+row by row, and the sums of both passes repeat bit for bit. FP8 experts are refused.
 """
 
-from typing import Any
+from functools import wraps
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
 from . import Graph, aggregate, index_select, msort
+from ._errors import unsupported
+
+_NEEDS = "baracuda_torch.experts needs transformers 5.7 or newer"
+_CURE = "pip install --upgrade transformers"
 
 try:
-    from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS, _grouped_linear
+    import transformers
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        "baracuda_torch.experts needs transformers 5: pip install transformers", name=error.name
-    ) from error
+    raise ModuleNotFoundError(f"{_NEEDS}: {_CURE}", name=error.name) from error
+# Earlier releases accept only the names of their own implementations.
+if tuple(map(int, transformers.__version__.split(".")[:2])) < (5, 7):
+    raise ImportError(f"{_NEEDS}, got {transformers.__version__}: {_CURE}")
+
+from transformers.integrations.finegrained_fp8 import (  # noqa: E402
+    ALL_FP8_EXPERTS_FUNCTIONS,
+    FP8Experts,
+)
+from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS, _grouped_linear  # noqa: E402
 
 __all__ = ["experts_forward"]
 
@@ -73,4 +85,22 @@ def _with_spare_row(table: Tensor) -> Tensor:
     return torch.cat([table, table.new_zeros(1, table.shape[1])])
 
 
+def _refuse_fp8(*_: Any, **__: Any) -> NoReturn:
+    rule = 'the experts must not be quantized (use experts_implementation="grouped_mm" for those)'
+    raise unsupported("experts", rule, "FP8 experts")
+
+
+_make_fp8_experts = FP8Experts.__init__
+
+
+@wraps(_make_fp8_experts)
+def _make_fp8_experts_unless_ours(self: Any, config: Any, *args: Any, **kwargs: Any) -> None:
+    """transformers accepts a name for every kind of experts, so refuse before the weights load."""
+    if config._experts_implementation == "baracuda":
+        _refuse_fp8()
+    _make_fp8_experts(self, config, *args, **kwargs)
+
+
 ALL_EXPERTS_FUNCTIONS.register("baracuda", experts_forward)
+FP8Experts.__init__ = _make_fp8_experts_unless_ours
+ALL_FP8_EXPERTS_FUNCTIONS.register("baracuda", _refuse_fp8)  # for set_experts_implementation

@@ -1,5 +1,8 @@
 """The plug-in for transformers' mixtures of experts, against transformers' own loop."""
 
+import importlib
+import sys
+
 import pytest
 import torch
 
@@ -9,6 +12,7 @@ transformers = pytest.importorskip("transformers")
 pytest.importorskip("baracuda_torch.experts")
 
 from switch.both_ways import with_gradients  # noqa: E402
+from transformers.integrations.finegrained_fp8 import replace_with_fp8_linear  # noqa: E402
 
 SIZES = {
     "vocab_size": 32,
@@ -61,3 +65,30 @@ def test_ids_past_the_last_expert_are_dropped(kind, device):
         actual = with_gradients(ours(x, ids, weights), [x, weights, *ours.parameters()])
     expected = plain(x, ids.clamp(max=3), weights * (ids < 4))
     assert_agree(actual, with_gradients(expected, [x, weights, *plain.parameters()]))
+
+
+def in_fp8(model):
+    """What loading an FP8 checkpoint does first."""
+    config = transformers.FineGrainedFP8Config(weight_block_size=(8, 8))
+    return replace_with_fp8_linear(model, ["lm_head"], config, pre_quantized=True)
+
+
+def test_fp8_experts_are_refused_before_their_weights_load():
+    with pytest.raises(bt.UnsupportedError, match="grouped_mm.*got FP8 experts"):
+        in_fp8(model_of("mixtral", "baracuda", "cpu"))
+
+
+def test_fp8_experts_that_take_our_name_later_are_refused_at_their_call():
+    model = in_fp8(model_of("mixtral", "grouped_mm", "cpu"))
+    model.set_experts_implementation("baracuda")
+    with pytest.raises(bt.UnsupportedError, match="got FP8 experts"):
+        model.model.layers[0].mlp.experts(
+            torch.ones(1, 16), torch.ones(1, 2).long(), torch.ones(1, 2)
+        )
+
+
+def test_an_old_transformers_is_named_on_import(monkeypatch):
+    monkeypatch.setattr(sys.modules["transformers"], "__version__", "5.6.2")
+    monkeypatch.delitem(sys.modules, "baracuda_torch.experts")
+    with pytest.raises(ImportError, match="needs transformers 5.7 or newer, got 5.6.2"):
+        importlib.import_module("baracuda_torch.experts")
