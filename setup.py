@@ -7,7 +7,7 @@ from setuptools import Extension, setup
 from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 
-from build_support.gate import add_gate
+from build_support.gate import add_gates
 from build_support.library import build_library
 
 
@@ -24,7 +24,7 @@ class BuildLibrary(build_ext):
     def run(self) -> None:
         super().run()
         package = Path(self.get_ext_fullpath(self.extensions[0].name)).parent
-        add_gate(package, with_sources=not self.inplace)
+        add_gates(package, with_sources=not self.inplace)
 
 
 class WheelForEveryPython(bdist_wheel):

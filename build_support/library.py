@@ -50,7 +50,7 @@ def build_library() -> Path:
 
     compile_commands = {".cpp": _host_compile_command(torch)}
     own_flags = {}
-    libraries = [f"-L{torch}/lib", "-ltorch_cpu", "-ldl"]
+    libraries = [f"-L{torch}/lib", *words("LDFLAGS"), "-ltorch_cpu", "-ldl"]
     if wants_cuda():
         toolkit = cuda.find_or_fetch()
         compile_commands[".cu"] = _cuda_compile_command(toolkit)
@@ -63,7 +63,7 @@ def build_library() -> Path:
         report("building for the CPU only")
 
     library = BUILD_DIR / "libbaracuda.so"
-    _run_ninja(_ninja_file(compile_commands, [*libraries, *words("LDFLAGS")], library, own_flags))
+    _run_ninja(_ninja_file(compile_commands, libraries, library, own_flags))
     return library
 
 
@@ -76,12 +76,13 @@ def _host_compiler(*flags: str) -> list[str]:
 
 
 def _host_compile_command(torch: Path) -> list[str]:
+    headers = gate.recipe.headers_of(torch)
     return _host_compiler(
         *_COMMON_FLAGS,
         *_HOST_FLAGS,
         "-Wall",
-        f"-isystem{torch}/include",
-        f"-ffile-prefix-map={torch}=torch",
+        f"-isystem{headers}",
+        f"-ffile-prefix-map={headers.parent}=torch",
         f"-DTORCH_TARGET_VERSION={pytorch.TARGET_VERSION}",
         *(["-DBARACUDA_CUDA"] if wants_cuda() else []),
     )

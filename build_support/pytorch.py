@@ -41,22 +41,9 @@ def _first_in(folders: Iterable[str]) -> Path | None:
 
 
 def _users_interpreters() -> Iterator[str]:
-    """Where the package may be going, likeliest first. No front end tells its back end."""
-    candidates = [sys.executable]  # pip isolates this one through environment variables
-    installer = Path(f"/proc/{os.getppid()}")
-    if os.access(installer / "environ", os.R_OK):
-        # The Python that runs pip, and the environment that uv was given or would pick.
-        command, variables = (
-            os.fsdecode((installer / name).read_bytes()) for name in ("cmdline", "environ")
-        )
-        given = re.findall(r"\0(?:--python[\0=]|-p\0|VIRTUAL_ENV=)([^\0]+)", command + variables)
-        for word in (*given, command.split("\0")[0], ".venv"):
-            path = (installer / "cwd").resolve() / word
-            candidates += [str(path), str(path / "bin/python")]
-    # An activated environment comes first here.
-    candidates += [os.path.join(each, "python3") for each in os.get_exec_path()]
-    pythons = (each for each in candidates if Path(each).name.startswith("python"))
-    return filter(shutil.which, dict.fromkeys(pythons))
+    """The one that runs pip, then those on PATH, where an activated environment comes first."""
+    on_path = (os.path.join(folder, "python3") for folder in os.get_exec_path())
+    return filter(shutil.which, dict.fromkeys([sys.executable, *on_path]))
 
 
 def _search_path(python: str) -> list[str]:

@@ -1,9 +1,9 @@
 """Checks that a wheel is fit to release: python scripts/check_wheel.py dist/*.whl
 
-It must hold the GPU code that TORCH_CUDA_ARCH_LIST names, by default that of "all".
+It must hold what the build's switches ask for: the GPU code of TORCH_CUDA_ARCH_LIST, by default
+that of "all", and the gates.
 """
 
-import fnmatch
 import os
 import re
 import struct
@@ -16,12 +16,13 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from build_support import architectures, gate
+from build_support import architectures, gate, settings
 
 ROOT = Path(__file__).parents[1]
 MAX_BYTES = 50_000_000
 LIBRARY = "baracuda_torch/libbaracuda.so"
-WANTED = architectures.parse(os.environ.get("TORCH_CUDA_ARCH_LIST") or "all")
+ARCH_LIST = os.environ.get("TORCH_CUDA_ARCH_LIST") or "all"
+WANTED = architectures.parse(ARCH_LIST) if settings.wants_cuda() else []
 GPU_CODE = {f"sm_{a.capability}" for a in WANTED} | {
     f"compute_{a.capability}" for a in WANTED if a.ptx
 }
@@ -71,13 +72,13 @@ def gate_faults(archive: zipfile.ZipFile, folder: str) -> Iterator[str]:
     for source in sorted((ROOT / gate.SOURCES).iterdir()):
         if f"baracuda_torch/gate/{source.name}" not in names:
             yield f"lacks the gate's source {source.name}"
-    gates = fnmatch.filter(names, "baracuda_torch/libgate-*.so")
-    if not gates:
-        yield "lacks a compiled gate"
-    for name in gates:
-        if re.search(
-            r"NEEDED +\S*(python|cuda)", output_of("objdump", "-p", archive.extract(name, folder))
-        ):
+    for torch in gate.wanted_for():
+        name = f"baracuda_torch/{gate.recipe.file_name(torch, ROOT / gate.SOURCES)}"
+        if name not in names:
+            yield f"lacks the gate for {torch}"
+            continue
+        headers = output_of("objdump", "-p", archive.extract(name, folder))
+        if re.search(r"NEEDED +\S*(python|cuda)", headers):
             yield f"has a gate that links to Python or CUDA: {name}"
 
 

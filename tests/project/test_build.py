@@ -15,6 +15,7 @@ CUDA_13 = {75, 80, 86, 87, 89, 90, 100, 110, 120}
 ALL = "7.5 8.0 8.9 9.0 10.0+PTX 12.0"
 SWITCHES = [
     "TORCH_CUDA_ARCH_LIST",
+    "BARACUDA_ALL_GATES",
     "BARACUDA_CPU_ONLY",
     "BARACUDA_DRIVER_CUDA",
     "BARACUDA_PYPI_NVCC",
@@ -183,26 +184,22 @@ def test_a_build_for_other_machines_may_name_their_driver(machine, monkeypatch):
         cuda.find()
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
-@pytest.mark.parametrize(
-    "route", ["activated", "pip", "uv --python", "uv in a project", "VIRTUAL_ENV"]
-)
+@pytest.mark.parametrize("route", ["activated", "pip"])
 def test_an_isolated_build_finds_the_users_pytorch_even_through_a_pth_file(route, tmp_path):
     user, other = tmp_path / "project" / ".venv", tmp_path / "isolated"
     for environment in (user, other):
         venv.create(environment, symlinks=True)
     torch = install_pytorch(tmp_path / "inherited")
     (next(user.glob("lib/*/site-packages")) / "base.pth").write_text(str(torch.parent))
-    ask = [str(other / "bin/python"), "-c", "from build_support.pytorch import *; print(find())"]
-    installer = [(user if route == "pip" else other) / "bin/python", "-c"]
-    installer.append(f"import subprocess; subprocess.run({ask}, cwd={str(ROOT)!r})")
+    python = (user if route == "pip" else other) / "bin/python"
+    # pip hides the environment's packages from the Python that runs the build.
+    program = (
+        "import sys; from build_support import pytorch; sys.path.clear(); print(pytorch.find())"
+    )
     found = subprocess.run(
-        installer + ["--python", user] * (route == "uv --python"),
-        cwd=user.parent if route == "uv in a project" else tmp_path,
-        env={
-            "PATH": str((user if route == "activated" else other) / "bin"),
-            "VIRTUAL_ENV": str(user if route == "VIRTUAL_ENV" else other),
-        },
+        [python, "-c", program],
+        cwd=ROOT,
+        env={"PATH": str((user if route == "activated" else other) / "bin")},
         capture_output=True,
         text=True,
     )
@@ -233,6 +230,13 @@ def test_cuda_is_not_dropped_when_no_compiler_can_be_had(build, monkeypatch):
         build.build_library()
 
 
+def test_the_kernels_find_the_headers_of_condas_pytorch(build, tmp_path):
+    torch = install_pytorch(tmp_path / "lib" / "python3" / "site-packages")
+    (torch / "lib").mkdir()
+    (torch / "lib" / "libtorch_cpu.so").symlink_to(tmp_path / "lib" / "libtorch_cpu.so")
+    assert f"-isystem{tmp_path}/include" in build._host_compile_command(torch)
+
+
 def test_the_gate_is_no_part_of_the_kernels_library(build, monkeypatch):
     monkeypatch.chdir(ROOT)
     text = build._ninja_file({".cpp": ["c++"]}, [], Path("library.so"), {})
@@ -243,15 +247,27 @@ def test_the_gate_is_no_part_of_the_kernels_library(build, monkeypatch):
 def test_a_package_gets_the_gates_sources_and_the_gate_if_it_compiles(
     compiler, build, monkeypatch, tmp_path, capsys
 ):
-    for folder in ("csrc", "baracuda_torch"):
-        Path(folder).symlink_to(ROOT / folder)
+    Path("csrc").symlink_to(ROOT / "csrc")
     Path("compiler").write_text("for output; do :; done; touch $output")
     monkeypatch.setenv("CXX", compiler)
-    build.gate.add_gate(tmp_path / "package", with_sources=True)
+    build.gate.add_gates(tmp_path / "package", with_sources=True)
     assert Path("package/gate/gate.cpp").exists()
     fails = compiler == "false"
     assert len(list(tmp_path.glob("package/libgate-*.so"))) == (not fails)
     assert ("built no gate" in capsys.readouterr().err) == fails
+
+
+def test_a_release_gets_a_gate_for_each_supported_pytorch(build, monkeypatch, tmp_path):
+    for release in build.gate.published.SUPPORTED:
+        header = Path("build/pytorch", release, "include/ATen/Context.h")
+        header.parent.mkdir(parents=True)
+        header.write_text(release)
+    Path("csrc").symlink_to(ROOT / "csrc")
+    Path("compiler").write_text("for output; do :; done; touch $output")
+    monkeypatch.setenv("CXX", "sh compiler")
+    monkeypatch.setenv("BARACUDA_ALL_GATES", "1")
+    build.gate.add_gates(tmp_path / "package", with_sources=True)
+    assert len(list(tmp_path.glob("package/libgate-*.so"))) == len(build.gate.published.SUPPORTED)
 
 
 def test_every_kernel_starts_by_awaiting_the_one_before():

@@ -1,30 +1,39 @@
-"""The gate's name, and its compiling by many processes at once. A script plays the compiler."""
+"""The gate's name, and its compiling by many processes at once."""
 
+import re
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+import torch
 
-from baracuda_torch._switch.aten import recipe
+from baracuda_torch._switch.aten import gate, recipe
+
+FILES = {
+    "sources/gate.cpp": '#include "a.h"',
+    "sources/a.h": "#include <ATen/direct.h>\n#include <vector>",
+    "torch/include/ATen/direct.h": "#if X\n#  include <c10/indirect.h>\n#endif",
+    "torch/include/c10/indirect.h": "#include <ATen/direct.h>",
+    "torch/include/ATen/cuda/unused.h": "",
+    "torch/lib/libtorch_cpu.so": "",
+    "torch/version.py": "",
+}
 
 
 @pytest.fixture
 def folders(tmp_path):
-    pytorch, sources = tmp_path / "torch", tmp_path / "sources"
-    (pytorch / "lib").mkdir(parents=True)
-    sources.mkdir()
-    for path in (
-        "torch/version.py",
-        "torch/lib/libtorch_cpu.so",
-        "sources/a.h",
-        "sources/gate.cpp",
-    ):
-        (tmp_path / path).write_text("first")
-    return pytorch, sources
+    for path, text in FILES.items():
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_text(text)
+    return tmp_path / "torch", tmp_path / "sources"
 
 
 @pytest.fixture
 def compiler(tmp_path, monkeypatch):
+    """Has a script play the compiler."""
+
     def compiler(script):
         (tmp_path / "compiler").write_text(f"for output; do :; done\n{script}\n")
         monkeypatch.setenv("CXX", f"sh {tmp_path}/compiler")
@@ -32,14 +41,24 @@ def compiler(tmp_path, monkeypatch):
     return compiler
 
 
-@pytest.mark.parametrize(
-    "path", ["torch/version.py", "torch/lib/libtorch_cpu.so", "sources/a.h", "sources/gate.cpp"]
-)
-def test_the_name_follows_pytorchs_build_and_the_sources(path, folders, tmp_path):
+@pytest.mark.parametrize("path", FILES)
+def test_the_name_follows_what_the_compiler_reads_and_nothing_else(path, folders, tmp_path):
     before = recipe.file_name(*folders)
-    assert recipe.file_name(*folders) == before
-    (tmp_path / path).write_text("another")
-    assert recipe.file_name(*folders) != before
+    (tmp_path / path).write_text(f"{FILES[path]}\n// changed")
+    assert (recipe.file_name(*folders) != before) == bool(FILES[path])
+
+
+@pytest.mark.skipif(not shutil.which("c++"), reason="needs a compiler")
+def test_the_name_covers_each_header_that_a_real_compiler_reads():
+    headers = recipe.headers_of(Path(torch.__file__).parent)
+    command = ["c++", "-std=c++20", "-M", f"-isystem{headers}", gate.SOURCES / "gate.cpp"]
+    read = re.findall(
+        rf"{re.escape(str(headers))}/(\S+)", subprocess.check_output(command, text=True)
+    )
+    texts = [path.read_bytes() for path in recipe.source_files(gate.SOURCES)]
+    covered = recipe.included(headers, texts)
+    assert "torch/headeronly/version.h" in read
+    assert [name for name in read if name not in covered and "ATen/ops/" not in name] == []
 
 
 def test_of_many_processes_one_compiles_and_all_get_the_whole_file(folders, compiler, tmp_path):
@@ -58,8 +77,8 @@ def test_of_many_processes_one_compiles_and_all_get_the_whole_file(folders, comp
 def test_the_headers_are_in_the_package_or_in_condas_prefix(is_conda, folders, compiler, tmp_path):
     library = folders[0] / "lib" / "libtorch_cpu.so"
     headers = (tmp_path / "prefix" if is_conda else folders[0]) / "include"
-    (headers / "ATen").mkdir(parents=True)
     (tmp_path / "prefix" / "lib").mkdir(parents=True)
+    (folders[0] / "include").rename(headers)
     library.symlink_to(library.rename(tmp_path / "prefix" / "lib" / library.name))
     compiler('echo "$@" >$output')
     assert f"-isystem{headers} " in recipe.compiled(*folders, tmp_path / "cache").read_text()

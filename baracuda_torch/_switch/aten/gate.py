@@ -6,6 +6,7 @@ import os
 import struct
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -85,7 +86,7 @@ def _names(name_of: Callable[[int], bytes | None]) -> list[str]:
 def _load() -> ctypes.PyDLL:
     pytorch = Path(torch.__file__).parent
     prebuilt = PREBUILT / recipe.file_name(pytorch, SOURCES)
-    if prebuilt.exists():
+    with suppress(OSError):  # There is none for this PyTorch, or it needs a newer system.
         return ctypes.PyDLL(str(prebuilt))
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
     try:

@@ -7,6 +7,7 @@ import fcntl
 import hashlib
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -24,6 +25,9 @@ _FLAGS = [
     "-pthread",
     "-shared",
 ]
+# ATen/ops/ has thousands of files, too slow to read. They only declare operators, whose signatures
+# the loader checks.
+_INCLUDE = re.compile(rb'include [<"](?!ATen/ops/)([\w/]+\.h)[>"]')
 
 
 class CompileError(Exception):
@@ -31,16 +35,36 @@ class CompileError(Exception):
 
 
 def file_name(torch: Path, sources: Path) -> str:
-    """The name of the gate of these sources, for the build of PyTorch in this folder.
+    """The name of the gate of these sources, for the PyTorch in this folder.
 
-    A gate would load into any other build without complaint, and then crash.
+    A gate would load into any other PyTorch without complaint, and then crash. The name covers what
+    the compiler reads, so the CPU and CUDA builds of a release share one, and a patched build does
+    not.
     """
-    version = (torch / "version.py").read_text()
-    # Two builds of one commit may differ, and reading their libraries would take too long.
-    sizes = [path.stat().st_size for path in sorted(torch.glob("lib/libtorch_cpu.*"))]
-    texts = [path.read_text(encoding="utf-8") for path in source_files(sources)]
-    key = repr((version, sizes, sys.platform, platform.machine(), _FLAGS, texts))
-    return f"libgate-{hashlib.sha256(key.encode()).hexdigest()[:16]}.so"
+    texts = [path.read_bytes() for path in source_files(sources)]
+    digest = hashlib.sha256(repr((sys.platform, platform.machine(), _FLAGS)).encode())
+    for text in (*texts, *included(headers_of(torch), texts).values()):
+        digest.update(text)
+    return f"libgate-{digest.hexdigest()[:16]}.so"
+
+
+def included(headers: Path, texts: list[bytes]) -> dict[str, bytes]:
+    """The files of the folder ``headers`` that these texts include, directly or not."""
+    found: dict[str, bytes] = {}
+    unread = list(texts)
+    while unread:
+        for name in map(bytes.decode, _INCLUDE.findall(unread.pop())):
+            if name not in found and (headers / name).is_file():
+                found[name] = (headers / name).read_bytes()
+                unread.append(found[name])
+    return found
+
+
+def headers_of(torch: Path) -> Path:
+    if (torch / "include" / "ATen").exists():
+        return torch / "include"
+    # Conda keeps them in its prefix, with the libraries that the package only links to.
+    return (torch / "lib" / "libtorch_cpu.so").resolve().parents[1] / "include"
 
 
 def source_files(sources: Path) -> list[Path]:
@@ -72,7 +96,7 @@ def _command(torch: Path, sources: Path) -> list[str]:
     compiler = _words("CXX") or ["c++"]
     if not shutil.which(compiler[0]):
         raise CompileError(f"found no C++ compiler {compiler[0]!r}: install g++, or set CXX")
-    headers = _headers(torch)
+    headers = headers_of(torch)
     return [
         *compiler,
         *_FLAGS,
@@ -81,17 +105,10 @@ def _command(torch: Path, sources: Path) -> list[str]:
         f"-ffile-prefix-map={headers}=torch/include",
         str(sources / "gate.cpp"),
         f"-L{torch}/lib",
+        *_words("LDFLAGS"),
         "-ltorch_cpu",
         "-lc10",
-        *_words("LDFLAGS"),
     ]
-
-
-def _headers(torch: Path) -> Path:
-    if (torch / "include" / "ATen").exists():
-        return torch / "include"
-    # Conda keeps them in its prefix, with the libraries that the package only links to.
-    return (torch / "lib" / "libtorch_cpu.so").resolve().parents[1] / "include"
 
 
 def _words(variable: str) -> list[str]:
