@@ -31,6 +31,13 @@ except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
         "baracuda_torch.pyg needs PyTorch Geometric: pip install torch-geometric", name=error.name
     ) from error
+except AttributeError as error:
+    if error.obj is not torch.jit:
+        raise
+    raise ImportError(
+        f"baracuda_torch.pyg: PyTorch Geometric needs torch.jit.{error.name}, which PyTorch "
+        f"{torch.__version__} lacks: pip install 'torch<2.16'"
+    ) from error
 
 from ._padding import pad_batch
 

@@ -15,6 +15,11 @@ enter_environment() {
   export PATH="$PWD/.venv/bin:$PATH" PYTHONPATH="$PWD${PYTHONPATH:+:$PYTHONPATH}"
 }
 
+# Installs packages of conda-forge into the given folder.
+conda_environment() {
+  micromamba create --quiet --yes --override-channels --channel conda-forge --prefix "$@"
+}
+
 # Without a GPU the CUDA kernels cannot run, so one architecture is enough to see that they compile.
 build_in_place() {
   if ! python -c 'from build_support import driver; raise SystemExit(not driver.capabilities())'; then
@@ -25,6 +30,6 @@ build_in_place() {
 
 # Builds the wheel into the given folder and checks it. It shares its objects with build_in_place.
 build_wheel() {
-  BARACUDA_CPU_ONLY=0 python -m pip wheel --verbose --no-deps --no-build-isolation --wheel-dir "$1" .
+  python -m pip wheel --verbose --no-deps --no-build-isolation --wheel-dir "$1" .
   python scripts/check_wheel.py "$1"/baracuda_torch-*.whl
 }

@@ -3,7 +3,11 @@
 import atexit
 import os
 import shutil
+import sys
 import tempfile
+import typing
+from importlib.util import find_spec
+from unittest import mock
 
 import pytest
 import torch
@@ -15,6 +19,17 @@ atexit.register(shutil.rmtree, os.environ["TORCHINDUCTOR_CACHE_DIR"], ignore_err
 
 # For the processes of pytest-xdist, whose spinning threads would take each other's cores.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+HAS_TORCHSCRIPT = hasattr(torch.jit, "script")
+# PyTorch Geometric 2.8 fails under PyTorch 2.16, where it scripts two classes on import, and under
+# Python 3.15, where it calls a private function. With both mended here, its layers test the switch.
+if not HAS_TORCHSCRIPT and find_spec("torch_geometric"):
+    with mock.patch.object(torch.jit, "script", lambda x: x, create=True):
+        import torch_geometric
+if sys.version_info >= (3, 15) and find_spec("torch_geometric"):
+    import torch_geometric
+
+    torch_geometric.inspector.eval_type = lambda x, names: typing._eval_type(x, names, None, ())
 
 pytest.register_assert_rewrite("support")
 
@@ -44,6 +59,8 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.cuda)
         if item.get_closest_marker("huge") and not config.getoption("--huge"):
             item.add_marker(pytest.mark.skip(reason="needs --huge"))
+        if item.get_closest_marker("torchscript") and not HAS_TORCHSCRIPT:
+            item.add_marker(pytest.mark.skip(reason="needs TorchScript"))
         if item.get_closest_marker("cuda") and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason="needs a GPU"))
 

@@ -21,7 +21,10 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - name: Make room for two CUDA builds of PyTorch
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
+      - name: Make room for three CUDA builds of PyTorch
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
       - name: Lint, compile CUDA, check the wheel and test
         run: bash .ci/run

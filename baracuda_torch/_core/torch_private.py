@@ -17,7 +17,7 @@ def required(path: str, owner: object = torch) -> Any:
         return reduce(getattr, path.split("."), owner)
     except AttributeError as error:
         raise ImportError(
-            f"baracuda_torch supports PyTorch 2.11 to 2.14. PyTorch {torch.__version__} lacks "
+            f"baracuda_torch supports PyTorch 2.11 to 2.16. PyTorch {torch.__version__} lacks "
             f"{path}: install a supported PyTorch, or a newer baracuda_torch."
         ) from error
 
@@ -86,6 +86,11 @@ def may_be_in_dual_level() -> bool:
 def is_exporting() -> bool:
     """Under PyTorch 2.11 the public function is also true in a plain ``torch.compile``."""
     return torch.compiler._is_exporting_flag if _HAS_EXPORT_FLAG else torch.compiler.is_exporting()
+
+
+def jit_script(function: Any) -> Any:
+    """PyTorch 2.16 has no ``torch.jit.script``, but its old ONNX exporter still traces."""
+    return required("jit._script.script")(function)
 
 
 def jit_trace_so_far() -> Any:

@@ -14,7 +14,7 @@ from torch.compiler import is_dynamo_compiling
 
 from .._errors import invalid, raise_if_out_of_memory, unsupported
 from .native import library, public_name
-from .torch_private import is_jit_tracing, jit_trace_so_far, schema_of
+from .torch_private import is_jit_tracing, jit_script, jit_trace_so_far, schema_of
 
 
 def dispatch(op: Any, *args: Any, **kwargs: Any) -> Any:
@@ -132,4 +132,4 @@ def _scripted(source: str) -> Any:
     linecache.cache[filename] = (len(source), None, source.splitlines(True), filename)
     names = {"__name__": __name__, "torch": torch, "Tensor": Tensor}
     exec(compile(source, filename, "exec"), names)
-    return torch.jit.script(names["call"])
+    return jit_script(names["call"])

@@ -104,3 +104,15 @@ def test_sources_without_a_library_use_the_installed_one(sources):
 def test_import_after_dtensor():
     result = run_python("import torch.distributed.tensor, baracuda_torch")
     assert result.returncode == 0, result.stderr
+
+
+def test_without_torchscript_the_switch_works_and_pyg_names_the_cure():
+    pytest.importorskip("torch_geometric")
+    result = run_python(
+        "import torch; vars(torch.jit).pop('script', None); import baracuda_torch as bt\n"
+        "bt.enable(deterministic=True)\n"
+        "torch.ones(2).index_add(0, torch.tensor([0, 0]), torch.ones(2))\n"
+        "print(bool(bt.routing_report().routed)); import baracuda_torch.pyg"
+    )
+    assert result.stdout == "True\n", result.stderr
+    assert result.stderr.endswith("pip install 'torch<2.16'\n")

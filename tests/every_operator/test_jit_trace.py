@@ -9,7 +9,10 @@ from torch.testing import assert_close
 
 import baracuda_torch as bt
 
-pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:`torch.jit")
+pytestmark = [
+    pytest.mark.torchscript,
+    pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:`torch.jit"),
+]
 
 
 def traced(program, *inputs):

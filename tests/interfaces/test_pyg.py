@@ -149,6 +149,7 @@ def test_fused_aggregation_takes_ours_and_runs_our_kernels(device):
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.*deprecated")
 @every_aggregation
+@pytest.mark.torchscript
 def test_a_jit_trace_follows_the_nodes_and_the_groups(name, device):
     x, edges = graph(device)
     layer, pool = twins("SAGEConv", name, device)[0], make(pyg, name)

@@ -465,6 +465,7 @@ def everything_without_a_size(src, index, indptr):
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.*deprecated")
 @pytest.mark.parametrize(("batch", "larger"), [((), ()), ((2,), (3,))])
+@pytest.mark.torchscript
 def test_a_jit_trace_follows_every_size(batch, larger, device):
     example = inputs_of_everything(batch, 7, 3, device)[:3]
     traced = torch.jit.trace(everything_without_a_size, example, check_trace=False)
@@ -497,7 +498,9 @@ class Sum(torch.nn.Module):
         return ts.scatter_sum(src, index, 0, dim_size=SIZE)
 
 
-@pytest.mark.parametrize("trace", ["compile", "export", "jit"])
+@pytest.mark.parametrize(
+    "trace", ["compile", "export", pytest.param("jit", marks=pytest.mark.torchscript)]
+)
 def test_tracing_with_an_expanded_index_does_not_assume_the_next_one_is(trace, device):
     src, index, dim = make(LAYOUTS["element-wise"])
     inputs = src.to(device), index.to(device)
@@ -613,6 +616,8 @@ CALLS_OF_DIRECT_SUMS = {
 
 @pytest.mark.parametrize("mode", CALLS_OF_DIRECT_SUMS)
 def test_the_index_may_be_overwritten_before_the_backward_pass(device, mode):
+    if mode == "traced" and not hasattr(torch.jit, "trace"):
+        pytest.skip("needs TorchScript")
     x = torch.ones(3, 2, device=device, requires_grad=True)
     indptr = torch.tensor([0, 1, 3], device=device)
     index = torch.tensor([[0, 1], [1, 1], [1, 0]], device=device)

@@ -91,6 +91,7 @@ def test_inductor_with_a_pass_of_the_users(where, device):
 
 @pytest.mark.inductor
 @pytest.mark.every_pytorch
+@pytest.mark.torchscript
 def test_a_layer_compiled_before_the_first_enable_and_running_beside_it(device):
     source = """
         import sys, threading, torch, baracuda_torch as bt

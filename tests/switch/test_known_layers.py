@@ -543,6 +543,7 @@ def test_another_version_of_the_source_is_not_known(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["GCNConv", "TransformerConv"])
+@pytest.mark.torchscript
 def test_the_signature_and_torchscript_are_unchanged(name):
     case = Case(name, 0, "cpu")
     expected = case.layer(*case.arguments())

@@ -110,6 +110,7 @@ def test_the_launcher_binds_the_program_to_no_core(python, write):
 
 
 @pytest.mark.parametrize("first", ["baracuda_torch", "torch_geometric.nn"])
+@pytest.mark.torchscript
 def test_pytorch_may_be_imported_by_another_library(python, write, first):
     pytest.importorskip("torch_geometric")
     script = f"""

@@ -22,6 +22,7 @@ from torch_geometric.nn import MLP, MessagePassing
 from torch_geometric.utils import degree, scatter, softmax
 
 import baracuda_torch as bt
+from baracuda_torch._core.torch_private import jit_script
 from baracuda_torch._messages import cache
 from baracuda_torch._messages.planning import copies
 from baracuda_torch._switch import thresholds
@@ -256,7 +257,7 @@ DECLINED = {
     ),
     "strides": lambda s, j, *_: j * j.stride(0) * j.is_contiguous(),
     "custom Function": lambda s, j, i, w, *_: Cube.apply(j * w),
-    "TorchScript": lambda s, j, *_: torch.jit.script(scripted)(j),
+    "TorchScript": lambda s, j, *_: jit_script(scripted)(j),
     "compiled": lambda s, j, *_: torch.compile(scripted, backend="eager", fullgraph=True)(j),
     "vmap": lambda s, j, *_: torch.vmap(torch.sin)(j),
     "gradient hook": lambda s, j, *_: (j.register_hook(lambda grad: 2 * grad), j)[1],

@@ -436,6 +436,7 @@ def test_top_k_pooling(ratio, device):
 
 
 @pytest.mark.parametrize("name", ["SAGE", "AGNN"])
+@pytest.mark.torchscript
 def test_script_trace_export_pickle_and_func(name, device):
     given = Given(device)
     layer = (nn.SAGEConv(F, 4) if name == "SAGE" else nn.AGNNConv(add_self_loops=False)).to(given.x)

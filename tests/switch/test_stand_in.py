@@ -73,6 +73,7 @@ def check_scripted_layers(device):
 
 if __name__ == "__main__":
     check_imports()
-    check_scripted_functions(sys.argv[1])
-    check_scripted_layers(sys.argv[1])
+    if hasattr(torch.jit, "script"):
+        check_scripted_functions(sys.argv[1])
+        check_scripted_layers(sys.argv[1])
     print("checked")

@@ -116,6 +116,7 @@ def test_strict_ids_refuses_a_bad_id_until_it_is_restored():
 @pytest.mark.parametrize(
     "call", ["x.index_add_(0, ids, x)", "SimpleConv()(x, torch.stack([ids * 0, ids]))"]
 )
+@pytest.mark.torchscript
 def test_a_bad_id_asserts_on_the_device(call, cuda):
     done = python(
         "-c",

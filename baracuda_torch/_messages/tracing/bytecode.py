@@ -5,7 +5,7 @@ import sys
 from functools import lru_cache
 from types import CodeType
 
-_NEWEST_PYTHON = (3, 14)  # A later one may have instructions that are not judged here.
+_NEWEST_PYTHON = (3, 15)  # A later one may have instructions that are not judged here.
 
 # With the second, Python 3.14 tests whether the `all` of `all(x for ...)` may be inlined.
 _LOADS_OF_CONSTANTS = ("LOAD_CONST", "LOAD_COMMON_CONSTANT")
