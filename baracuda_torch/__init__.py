@@ -56,7 +56,7 @@ from ._switch.report import RoutingReport
 
 _register_sharding_rules()
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BaracudaError",
