@@ -7,9 +7,11 @@ release = baracuda_torch.__version__
 
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 myst_heading_anchors = 3
-autodoc_member_order = "bysource"
-autodoc_typehints_format = "short"
-napoleon_use_ivar = True  # or a field that its class describes would be listed twice
+nitpicky = True
+nitpick_ignore_regex = [("py:(class|data|obj)", ".*")]  # Annotations name other packages' types.
+autodoc_default_options = {"members": True, "member-order": "bysource"}
+autodoc_inherit_docstrings = False
+napoleon_use_ivar = True  # Lists fields as it does arguments.
 add_module_names = False
 python_use_unqualified_type_names = True
 maximum_signature_line_length = 100

@@ -79,3 +79,9 @@ def test_links_to_files_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
     links = re.findall(r"\]\((?!\w+:|#)([^)#]+)", prose)
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_api_reference_has_every_public_name():
+    pages = "".join(page.read_text() for page in ROOT.glob("docs/api/*.rst"))
+    listed = re.findall(r"^\.\. auto(?:function|class|exception):: (\w+)", pages, re.MULTILINE)
+    assert sorted(listed) == sorted(bt.__all__)
