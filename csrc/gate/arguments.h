@@ -1,5 +1,5 @@
-// What routes ask of their arguments. A call that PyTorch would refuse is declined before anything
-// is written, so that the error is PyTorch's own.
+// What handlers ask of their arguments. A call that PyTorch would refuse is declined before
+// anything is written, so that the error is PyTorch's own.
 #pragma once
 
 #include <ATen/MemoryOverlap.h>

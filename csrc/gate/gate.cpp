@@ -1,7 +1,7 @@
 // The gate: sends calls of PyTorch's operators to the kernels of libbaracuda, without the GIL.
 //
 // It is a library of its own, on PyTorch's full C++ API, since the stable ABI cannot pass a call
-// on. So it serves one build of PyTorch only. The routes are headers, because each further source
+// on. So it serves one build of PyTorch only. The handlers are headers, because each further source
 // file would parse PyTorch's headers again. Here are their table, and what Python calls.
 #define AT_PER_OPERATOR_HEADERS
 
@@ -23,30 +23,30 @@ class Doors : public std::deque<Door> {
  public:
   Doors() {
     using namespace at::_ops;
-    add<index_select, routes::index_select>();
-    add<gather, routes::gather>();
-    add<index_Tensor, routes::index>();
+    add<index_select, handlers::index_select>();
+    add<gather, handlers::gather>();
+    add<index_Tensor, handlers::index>();
 
-    add_sums<index_add, index_add_, index_add_out, routes::index_add>();
-    add_sums<index_reduce, index_reduce_, index_reduce_out, routes::index_reduce>();
-    add_sums<scatter_add, scatter_add_, scatter_add_out, routes::scatter_add>();
-    add_sums<scatter_reduce, scatter__reduce, scatter_reduce_out, routes::scatter>();
+    add_sums<index_add, index_add_, index_add_out, handlers::index_add>();
+    add_sums<index_reduce, index_reduce_, index_reduce_out, handlers::index_reduce>();
+    add_sums<scatter_add, scatter_add_, scatter_add_out, handlers::scatter_add>();
+    add_sums<scatter_reduce, scatter__reduce, scatter_reduce_out, handlers::scatter>();
     add_sums<scatter_reduce_two, scatter_reduce__two, scatter_reduce_two_out,
-             routes::scatter_reduce>();
+             handlers::scatter_reduce>();
     // Every index_put ends here, as does the backward of x[ids].
-    add<_index_put_impl_, routes::index_put>().sums = true;
-    add<put_, routes::put>().sums = true;
-    add<embedding_dense_backward, routes::embedding_backward>().sums = true;
+    add<_index_put_impl_, handlers::index_put>().sums = true;
+    add<put_, handlers::put>().sums = true;
+    add<embedding_dense_backward, handlers::embedding_backward>().sums = true;
 
-    add<sort_stable, routes::sort>();  // Every sort and argsort ends here.
-    add<topk, routes::topk>();
-    add<kthvalue, routes::kthvalue>();
-    add<median, routes::median_of_all<false>>();
-    add<median_dim, routes::median<false>>();
-    add<nanmedian, routes::median_of_all<true>>();
-    add<nanmedian_dim, routes::median<true>>();
-    add_composite<quantile, routes::quantiles, at::compositeimplicitautograd::quantile>();
-    add_composite<quantile_scalar, routes::quantile, at::compositeimplicitautograd::quantile>();
+    add<sort_stable, handlers::sort>();  // Every sort and argsort ends here.
+    add<topk, handlers::topk>();
+    add<kthvalue, handlers::kthvalue>();
+    add<median, handlers::median_of_all<false>>();
+    add<median_dim, handlers::median<false>>();
+    add<nanmedian, handlers::median_of_all<true>>();
+    add<nanmedian_dim, handlers::median<true>>();
+    add_composite<quantile, handlers::quantiles, at::compositeimplicitautograd::quantile>();
+    add_composite<quantile_scalar, handlers::quantile, at::compositeimplicitautograd::quantile>();
   }
 
  private:
@@ -59,21 +59,21 @@ class Doors : public std::deque<Door> {
     return door;
   }
 
-  template <class Op, auto route>
+  template <class Op, auto handler>
   Door& add() {
-    return add_kernel<Op, Kernel<Op, route>>();
+    return add_kernel<Op, Kernel<Op, handler>>();
   }
 
-  template <class Fresh, class InPlace, class Into, auto route>
+  template <class Fresh, class InPlace, class Into, auto handler>
   void add_sums() {
-    add<Fresh, routes::Variants<route>::fresh>().sums = true;
-    add<InPlace, routes::Variants<route>::in_place>().sums = true;
-    add<Into, routes::Variants<route>::into>().sums = true;
+    add<Fresh, handlers::Variants<handler>::fresh>().sums = true;
+    add<InPlace, handlers::Variants<handler>::in_place>().sums = true;
+    add<Into, handlers::Variants<handler>::into>().sums = true;
   }
 
-  template <class Op, auto route, typename Op::schema* composite>
+  template <class Op, auto handler, typename Op::schema* composite>
   void add_composite() {
-    add_kernel<Op, CompositeKernel<Op, route, composite>>().is_composite = true;
+    add_kernel<Op, CompositeKernel<Op, handler, composite>>().is_composite = true;
   }
 };
 

@@ -1,10 +1,10 @@
-// Routes for every spelling of a gather of whole rows.
+// Handlers for every spelling of a gather of whole rows.
 #pragma once
 
 #include "arguments.h"
 #include "settings.h"
 
-namespace baracuda::gate::routes {
+namespace baracuda::gate::handlers {
 
 inline Reason why_not_gather(Kind kind, const Tensor& x, int64_t dim, int64_t count) {
   if (count == 0 || x.numel() == 0) return kTooSmall;
@@ -50,4 +50,4 @@ inline Outcome<Tensor> index(const Tensor& x, const Indices& indices) {
   return rows.result.view(shape_with(x, dim, ids.sizes()));
 }
 
-}  // namespace baracuda::gate::routes
+}  // namespace baracuda::gate::handlers

@@ -1,4 +1,4 @@
-// The kernel that stands before each of PyTorch's operators, and offers its calls to a route.
+// The kernel that stands before each of PyTorch's operators, and offers its calls to a handler.
 //
 // It sits at BackendSelect, the last key before the device's. Autograd, autocast, modes and
 // subclasses have all had their turn by then, so PyTorch's own gradient formulas stay, and the
@@ -28,11 +28,11 @@ struct Door {
   void count(Reason reason) { calls[reason].fetch_add(1, std::memory_order_relaxed); }
 };
 
-// A route's own calls of PyTorch's operators are neither routed nor counted.
-class InsideRoute {
+// A handler's own calls of PyTorch's operators are neither routed nor counted.
+class InsideHandler {
  public:
-  InsideRoute() { active = true; }
-  ~InsideRoute() { active = false; }
+  InsideHandler() { active = true; }
+  ~InsideHandler() { active = false; }
 
   static inline thread_local bool active = false;
 };
@@ -44,14 +44,14 @@ inline int device_of(DispatchKeySet keys) {
   return keys == DispatchKeySet(DispatchKey::CUDA) ? Door::kCuda : 0;
 }
 
-// Routes allocate before they write, or can be repeated. So when memory runs out PyTorch may try,
+// Handlers allocate before they write, or can be repeated. So when memory runs out PyTorch may try,
 // and raise the error that programs catch. Any other error of ours surfaces.
-template <auto route, class... Args>
+template <auto handler, class... Args>
 auto attempt(Door& door, const Args&... args) {
-  const InsideRoute inside;
-  decltype(route(args...)) outcome = kOutOfMemory;
+  const InsideHandler inside;
+  decltype(handler(args...)) outcome = kOutOfMemory;
   try {
-    outcome = route(args...);
+    outcome = handler(args...);
   } catch (const OutOfMemoryMidway&) {
     throw;
   } catch (const std::exception& error) {
@@ -63,19 +63,19 @@ auto attempt(Door& door, const Args&... args) {
   return outcome;
 }
 
-template <class Op, auto route, class Signature = typename Op::schema>
+template <class Op, auto handler, class Signature = typename Op::schema>
 struct Kernel;
 
-template <class Op, auto route, class Result, class... Args>
-struct Kernel<Op, route, Result(Args...)> {
+template <class Op, auto handler, class Result, class... Args>
+struct Kernel<Op, handler, Result(Args...)> {
   static inline Door* door;
 
   static Result call(DispatchKeySet keys, Args... args) {
     std::optional<BorrowedFlag> flag;
-    if (const int open_to = door->open_to; open_to && !InsideRoute::active) {
+    if (const int open_to = door->open_to; open_to && !InsideHandler::active) {
       if (const int device = device_of(keys); device & open_to) {
         const Unobserved unobserved;
-        auto outcome = attempt<route>(*door, args...);
+        auto outcome = attempt<handler>(*door, args...);
         if (!outcome.reason) {
           // An operator that writes returns its one mutable argument.
           if constexpr (std::is_reference_v<Result>) {
@@ -109,17 +109,18 @@ bool is_plain_eager_call(const Args&... args) {
 }
 
 // For an operator that is only a composite of others. This one sits at the autograd keys.
-template <class Op, auto route, typename Op::schema* composite,
+template <class Op, auto handler, typename Op::schema* composite,
           class Signature = typename Op::schema>
 struct CompositeKernel;
 
-template <class Op, auto route, typename Op::schema* composite, class... Args>
-struct CompositeKernel<Op, route, composite, Tensor(Args...)> {
+template <class Op, auto handler, typename Op::schema* composite, class... Args>
+struct CompositeKernel<Op, handler, composite, Tensor(Args...)> {
   static inline Door* door;
 
   static Tensor call(DispatchKeySet keys, Args... args) {
-    if ((door->open_to & device_of(keys)) && !InsideRoute::active && is_plain_eager_call(args...)) {
-      Outcome<Tensor> outcome = attempt<route>(*door, args...);
+    if ((door->open_to & device_of(keys)) && !InsideHandler::active &&
+        is_plain_eager_call(args...)) {
+      Outcome<Tensor> outcome = attempt<handler>(*door, args...);
       if (!outcome.reason) return std::move(outcome.result);
     }
     return composite(std::forward<Args>(args)...);

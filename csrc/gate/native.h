@@ -26,7 +26,7 @@ inline bool is_out_of_memory(const std::exception& error) {
   return std::string_view(error.what()).find("out of memory") != std::string_view::npos;
 }
 
-// Memory ran out after a route had written, so PyTorch must not try the call again.
+// Memory ran out after a handler had written, so PyTorch must not try the call again.
 struct OutOfMemoryMidway : c10::OutOfMemoryError {
   using c10::OutOfMemoryError::OutOfMemoryError;
 };

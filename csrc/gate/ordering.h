@@ -1,4 +1,4 @@
-// Routes for sorts and selections. Which of tied elements a row gets never depends on the rest of
+// Handlers for sorts and selections. Which of tied elements a row gets never depends on the rest of
 // the batch: it is PyTorch's pick, or else ours for every number of such rows.
 #pragma once
 
@@ -7,7 +7,7 @@
 #include "settings.h"
 #include "ties.h"
 
-namespace baracuda::gate::routes {
+namespace baracuda::gate::handlers {
 
 // On a GPU, PyTorch sorts up to this many keys by a network that does not keep ties in order.
 constexpr int64_t kMaxUnstableKeys = 32;
@@ -198,4 +198,4 @@ Outcome<Tensor> median_of_all(const Tensor& x) {
   return std::get<0>(native::median(x.reshape(-1), 0, kSkipsNan)).squeeze_(0);
 }
 
-}  // namespace baracuda::gate::routes
+}  // namespace baracuda::gate::handlers

@@ -1,4 +1,4 @@
-// What a route makes of a call: its result, or the reason that it stays with PyTorch.
+// What a handler makes of a call: its result, or the reason that it stays with PyTorch.
 #pragma once
 
 #include <ATen/core/Tensor.h>

@@ -1,6 +1,7 @@
-// The route for quantile, which PyTorch takes apart before autograd sees it. So this one runs above
-// autograd. Our kernel only finds the two neighbours of each rank. The ranks and the interpolation
-// are PyTorch's arithmetic, which differs from ours in rounding and beside an infinity.
+// The handler for quantile, which PyTorch takes apart before autograd sees it. So this one runs
+// above autograd. Our kernel only finds the two neighbours of each rank. The ranks and the
+// interpolation are PyTorch's arithmetic, which differs from ours in rounding and beside an
+// infinity.
 #pragma once
 
 #include <ATen/SavedTensorHooks.h>
@@ -10,7 +11,7 @@
 
 #include "ordering.h"
 
-namespace baracuda::gate::routes {
+namespace baracuda::gate::handlers {
 
 constexpr int64_t kMaxRanks = 2;  // For more, one sort is as fast.
 
@@ -127,4 +128,4 @@ inline Outcome<Tensor> quantiles(const Tensor& x, const Tensor& q, std::optional
   return find_quantiles(x, qs, q.dim() == 1, dim, keepdim, interpolation);
 }
 
-}  // namespace baracuda::gate::routes
+}  // namespace baracuda::gate::handlers

@@ -1,4 +1,4 @@
-// Routes for every spelling of a scatter that adds, averages or keeps an extremum. When sums must
+// Handlers for every spelling of a scatter that adds, averages or keeps an extremum. When sums must
 // repeat, these take every call for which PyTorch might use atomics, whatever its size or form.
 #pragma once
 
@@ -8,7 +8,7 @@
 
 #include "update.h"
 
-namespace baracuda::gate::routes {
+namespace baracuda::gate::handlers {
 
 inline Reason why_not_update(Kind kind, const Tensor& dst, int64_t elements, int64_t count,
                              const Update& how) {
@@ -158,31 +158,31 @@ inline Outcome<Tensor> scatter_reduce(bool in_place, const Tensor& dst, int64_t 
   return update_by_index(in_place, dst, dim, index, src, {*fold, include_self});
 }
 
-// The three operators that share one of the routes above.
-template <auto route>
+// The three operators that share one of the handlers above.
+template <auto handler>
 struct Variants;
 
-template <class... Args, Outcome<Tensor> (*route)(bool, const Tensor&, Args...)>
-struct Variants<route> {
+template <class... Args, Outcome<Tensor> (*handler)(bool, const Tensor&, Args...)>
+struct Variants<handler> {
   static Outcome<Tensor> fresh(const Tensor& dst, Args... args) {
-    return route(false, dst, args...);
+    return handler(false, dst, args...);
   }
 
   static Outcome<Tensor> in_place(const Tensor& dst, Args... args) {
-    return route(true, dst, args...);
+    return handler(true, dst, args...);
   }
 
   // This costs a copy, so it is only for sums that must repeat.
   static Outcome<Tensor> into(const Tensor& dst, Args... args, const Tensor& out) {
     if (!sums_must_repeat()) return kOut;
-    if (out.is_same(dst)) return route(true, dst, args...);
+    if (out.is_same(dst)) return handler(true, dst, args...);
     const auto refuses = [&]<class Arg>(const Arg& arg) {
       if constexpr (std::is_same_v<Arg, Tensor>) return refuses_overlap(out, arg);
       return false;
     };
     if (out.dtype() != dst.dtype() || out.device() != dst.device()) return kRefused;
     if (may_overlap_itself(out) || refuses(dst) || (refuses(args) || ...)) return kOverlap;
-    const Outcome<Tensor> outcome = route(false, dst, args...);
+    const Outcome<Tensor> outcome = handler(false, dst, args...);
     if (outcome.reason) return outcome;
     at::native::resize_output(out, dst.sizes());
     return out.copy_(outcome.result);
@@ -273,4 +273,4 @@ inline Outcome<Tensor> embedding_backward(const Tensor& grad, const Tensor& inde
   return table;
 }
 
-}  // namespace baracuda::gate::routes
+}  // namespace baracuda::gate::handlers

@@ -85,7 +85,7 @@ inline Reason too_small(Kind kind, const Tensor& x, int64_t elements, int64_t ro
   return reason;
 }
 
-// The memory that a route may take for itself, beside operands of so many bytes.
+// The memory that a handler may take for itself, beside operands of so many bytes.
 inline int64_t spare_bytes(int64_t operand_bytes) {
   constexpr int64_t kShare = 20, kLeast = 4 << 20;
   return std::max(operand_bytes / kShare, kLeast);

@@ -59,7 +59,7 @@ def test_an_extension_that_holds_the_gil_may_call_from_other_threads(tmp_path):
 
 
 def mixture(x, quantile=True):
-    """Goes through every family of routes."""
+    """Goes through every family of handlers."""
     values, ids = (x * 2).topk(4, 0)
     rows = x.sin()[ids[:, 0]] * values
     table = x.index_reduce(0, ids[:, 1], rows, "mean").index_add(0, ids[:, 2], rows)
@@ -163,7 +163,7 @@ def test_batched_gradients(checkpoints, x):
     assert calls("routed", "topk")
 
 
-def test_a_routes_own_error_surfaces_and_a_lack_of_memory_is_left_to_pytorch(any_size):
+def test_a_handlers_own_error_surfaces_and_a_lack_of_memory_is_left_to_pytorch(any_size):
     x, message = torch.randn(9), "a fault of ours"
 
     def fail(*_, **__):
