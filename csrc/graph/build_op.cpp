@@ -7,10 +7,11 @@ namespace {
 
 constexpr const char* kOp = "Graph";
 
-// The codes of IdRule, except that 0 follows the process's setting, and 3 always skips.
+// The schema's codes are the values of IdRule in _core/ids.py. Exported programs store them.
 IdRule rule_of(int64_t code) {
-  if (!in_range(code, 4)) fail(kOp, "an id rule must be from 0 to 3, got ", code);
-  return code == 0 ? id_rule() : code == 3 ? IdRule::kSkip : static_cast<IdRule>(code);
+  const IdRule rules[] = {id_rule(), IdRule::kStrict, IdRule::kWrap, IdRule::kSkip};
+  if (!in_range(code, std::size(rules))) fail(kOp, "an id rule must be from 0 to 3, got ", code);
+  return rules[code];
 }
 
 void require_room(const GraphSize& size, bool wide) {

@@ -68,12 +68,12 @@ class GraphCall : public Call {
     return {keep(copy_of(x)).read(), x.elements_after(0) * size_of(x.dtype)};
   }
 
-  // The same, and on the GPU with each head as whole aligned vectors. A swept table's rows also
-  // start at a cache line.
-  Rows vector_rows(const Operand& x, const GraphProblem& p, bool swept = false) {
+  // The same, and on the GPU with each head as whole aligned vectors. Rows that are read in slabs
+  // also start at a cache line.
+  Rows vector_rows(const Operand& x, const GraphProblem& p, bool in_slabs = false) {
     const Rows plain = rows(x);
     if constexpr (kHasCuda) {
-      const int size = size_of(x.dtype), alignment = swept ? GraphTuning::kPieceBytes : 16;
+      const int size = size_of(x.dtype), alignment = in_slabs ? GraphTuning::kCacheLine : 16;
       const int64_t width = padded_width(p), count = x.sizes[0];
       if (stream.target.cuda && (width != p.width || !plain.is_aligned_to(alignment))) {
         const int64_t row_bytes = round_up(p.heads * width * size, alignment);

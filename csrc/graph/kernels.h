@@ -31,14 +31,16 @@ struct GraphProblem {
 
 // What a target makes of the rows `x` of its edges' sources.
 enum class Fold {
-  kSum,       // the sum of weight * x
-  kExtremum,  // the largest or smallest weight * x, and the edge that carried it
-  kExtreme,   // the same without the edge
-  kGated,     // the sum of weight * gate(x + own row): the gradient of GATv2's score
-  kWinners,   // the sum of x where the source's `winners` name the edge: that of an extremum
+  kSum,             // the sum of weight * x
+  kExtremeValue,    // the largest or smallest weight * x
+  kExtremeAndEdge,  // the same, and the edge that carried it
+  kGated,           // the sum of weight * gate(x + own row): the gradient of GATv2's score
+  kWinners,         // the sum of x where `winners` name the edge: the gradient of an extremum
 };
 
-constexpr bool is_extreme(Fold fold) { return fold == Fold::kExtremum || fold == Fold::kExtreme; }
+constexpr bool is_extreme(Fold fold) {
+  return fold == Fold::kExtremeAndEdge || fold == Fold::kExtremeValue;
+}
 
 enum class Weighting { kNone, kHead, kColumn };
 
@@ -54,7 +56,7 @@ struct AggregateArgs {
   Rows own = {};      // kGated: a row for each target
   Rows winners = {};  // kWinners: the low 32 bits of an edge for each element of x
   void* out = nullptr;
-  MutableIndices out_winners = {};  // kExtremum
+  MutableIndices out_winners = {};  // kExtremeAndEdge
   bool mean = false, smallest = false;
   double slope = 0;
 };

@@ -53,7 +53,7 @@ struct Folder {
 
 // A minimum is the maximum under negated weights.
 template <class A>
-struct Folder<A, Fold::kExtremum> {
+struct Folder<A, Fold::kExtremeAndEdge> {
   using Largest = Extremum<A, uint32_t>;
   using State = typename Largest::State;
   using Total = State;
@@ -71,7 +71,7 @@ struct Folder<A, Fold::kExtremum> {
 };
 
 template <class A>
-struct Folder<A, Fold::kExtreme> {
+struct Folder<A, Fold::kExtremeValue> {
   using State = A;
   using Total = A;
 

@@ -68,9 +68,9 @@ Operand fold(GraphCall& call, const Operand& x, const FoldRequest& request) {
   if (out.numel == 0) return out;
 
   const Target& target = call.stream.target;
-  const bool swept = target.cuda && is_swept(p, target);
+  const bool in_slabs = target.cuda && uses_slabs(p, target);
   AggregateArgs args{call.adjacency(),
-                     sums_numbers(p) ? call.rows(x) : call.vector_rows(x, p, swept)};
+                     sums_numbers(p) ? call.rows(x) : call.vector_rows(x, p, in_slabs)};
   if (p.weighting == Weighting::kColumn) args.weights = call.vector_rows(*weight, p);
   if (p.weighting == Weighting::kHead) {
     // The GPU widens its weights as it puts them in order.
@@ -79,16 +79,17 @@ Operand fold(GraphCall& call, const Operand& x, const FoldRequest& request) {
     args.weights = {packed.read(), p.heads * size_of(p.weight_dtype)};
   }
   if (request.own) args.own = call.vector_rows(*request.own, p);
-  if (request.winners) args.winners = call.vector_rows(*request.winners, p, swept);
+  if (request.winners) args.winners = call.vector_rows(*request.winners, p, in_slabs);
   if (request.out_winners) args.out_winners = request.out_winners->mutable_indices();
   args.out = out.write();
   args.mean = request.mean;
   args.smallest = request.smallest;
   args.slope = request.slope;
+  const Plan plan = choose(call.op, plan_aggregate(p, target));
+  const Scratch scratch = call.allocate_workspace(plan.workspace_bytes);
   if (!target.cuda) {
     cpu::aggregate(p, args);
   } else if constexpr (kHasCuda) {
-    const Scratch scratch = call.allocate_workspace(bytes_for<AggregateBuffers>(p, target));
     const auto launch = is_extreme(p.fold) ? gpu::pick_messages : gpu::sum_messages;
     launch(call.stream, p, args, scratch.data());
   }
@@ -101,7 +102,7 @@ std::tuple<Tensor, Tensor> aggregate_extremum(Tensor x_tensor, std::optional<Ten
                                               bool tracks) {
   GraphCall call("aggregate", x_tensor, BARACUDA_EDGES);
   const Operand x = call.table("x", x_tensor, num_sources, "sources");
-  FoldRequest request{tracks ? Fold::kExtremum : Fold::kExtreme};
+  FoldRequest request{tracks ? Fold::kExtremeAndEdge : Fold::kExtremeValue};
   if (weight) request.weight = weight_of(call, *weight, x);
   request.smallest = smallest;
   request.out_winners =
@@ -144,9 +145,10 @@ Tensor dots(GraphCall& call, Term term, const Operand& a, const Operand& b,
   const Operand out =
       call.allocate(edge_shape(call, a, head_dims), widens ? accumulator_of(a.dtype) : a.dtype);
   if (out.numel == 0) return out.tensor;
-  const bool in_vectors = call.stream.target.cuda && !dots_directly(p, term);
+  const Plan plan = choose(call.op, plan_dots(p, term, call.stream.target));
+  const bool in_vectors = plan.variant != Variant::kDirect;
   const auto rows = [&](const Operand& x, bool gathered = false) {
-    return in_vectors ? call.vector_rows(x, p, gathered && is_swept(p, call.stream.target))
+    return in_vectors ? call.vector_rows(x, p, gathered && uses_slabs(p, call.stream.target))
                       : call.rows(x);
   };
   DotArgs args{call.adjacency(),       call.sources.indices(),
@@ -159,12 +161,12 @@ Tensor dots(GraphCall& call, Term term, const Operand& a, const Operand& b,
   if (!call.stream.target.cuda) {
     cpu::edge_dot(p, args);
   } else if constexpr (kHasCuda) {
-    if (!in_vectors) {
+    if (plan.variant == Variant::kDirect) {
       gpu::dot_direct(call.stream, p, args);
-    } else if (dots_narrow_rows(p, term)) {
+    } else if (plan.variant == Variant::kWarp) {
       gpu::dot_narrow(call.stream, p, args);
     } else {
-      gpu::dot_grouped(call.stream, p, args, call.allocate_workspace(dot_bytes(p)).data());
+      gpu::dot_grouped(call.stream, p, args, call.allocate_workspace(plan.workspace_bytes).data());
     }
   }
   return out.tensor;

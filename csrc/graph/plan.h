@@ -1,9 +1,18 @@
-// How the GPU's threads lie over a graph and its columns, and the scratch that they need.
+// Which kernel serves a problem on a graph, how the GPU's threads lie over its edges and columns,
+// and the scratch that they need. The graph and formula kernels share these words:
+//
+//   place    an edge's position once the edges are ordered by target (see adjacency.h)
+//   item     up to kItemEdges of one target's edges, counted from its first
+//   batch    kBatch edges of an item, which kBatch neighbouring lanes look up together
+//   team     the lanes of a warp that work on one item, each on its own 16-byte vectors of a row
+//   slab     the columns that all items finish before the next begin, so that they stay in L2
+//   stretch  kItemEdges places, counted from place 0; the later items of targets are found by these
+//   window   kWindowTargets neighbouring targets, which are visited longest first
 #pragma once
 
 #include <algorithm>
 
-#include "common/workspace.h"
+#include "common/planner.h"
 #include "graph/kernels.h"
 #include "graph/tuning.h"
 
@@ -16,7 +25,7 @@ inline int64_t padded_width(const GraphProblem& p) {
   return head_vectors(p) * 16 / size_of(p.dtype);
 }
 
-// Stretches of kItemEdges places. At most one item that is not its target's first starts in each.
+// At most one item that is not its target's first starts in each stretch.
 inline int64_t stretch_count(const GraphSize& size) {
   return size.edges > GraphTuning::kItemEdges ? ceil_div(size.edges, GraphTuning::kItemEdges) : 0;
 }
@@ -28,37 +37,38 @@ inline int64_t partial_rows(const GraphSize& size) {
 inline int64_t row_vectors(const GraphProblem& p) { return p.heads * head_vectors(p); }
 
 // Whether the sources' table is read in slabs of columns.
-inline bool is_swept(const GraphProblem& p, const Target& target) {
+inline bool uses_slabs(const GraphProblem& p, const Target& target) {
   using Tuning = GraphTuning;
-  const double piece_share = 1.0 * p.size.sources * Tuning::kPieceBytes / target.l2_bytes;
-  const double share = piece_share * row_vectors(p) / Tuning::kBatch;
+  const double line_share = 1.0 * p.size.sources * Tuning::kCacheLine / target.l2_bytes;
+  const double share = line_share * row_vectors(p) / Tuning::kBatch;
   const bool copies = row_vectors(p) % Tuning::kBatch != 0;
-  return row_vectors(p) > Tuning::kBatch && piece_share <= Tuning::kMaxPieceShare &&
+  return row_vectors(p) > Tuning::kBatch && line_share <= Tuning::kMaxLineShare &&
          share > (copies ? Tuning::kMinCopiedShare : 1) &&
          p.size.edges >=
-             (copies ? Tuning::kMinCopiedDegree : Tuning::kMinSweptDegree) * p.size.sources;
+             (copies ? Tuning::kMinCopiedDegree : Tuning::kMinSlabDegree) * p.size.sources;
 }
 
 // Weights for each column are most of the traffic, and stream best in whole rows.
-inline bool is_swept(const AggregateProblem& p, const Target& target) {
-  return p.weighting != Weighting::kColumn && is_swept(static_cast<const GraphProblem&>(p), target);
+inline bool uses_slabs(const AggregateProblem& p, const Target& target) {
+  return p.weighting != Weighting::kColumn &&
+         uses_slabs(static_cast<const GraphProblem&>(p), target);
 }
 
-// The vectors of a row in one slab: a power of two of pieces, or else all.
+// The vectors of a row in one slab: a power of two of cache lines, or else all.
 template <class Problem>
 int64_t slab_vectors(const Problem& p, double share, const Target& target) {
-  if (!is_swept(p, target)) return row_vectors(p);
-  const int64_t fitting = share * target.l2_bytes / (p.size.sources * GraphTuning::kPieceBytes);
+  if (!uses_slabs(p, target)) return row_vectors(p);
+  const int64_t fitting = share * target.l2_bytes / (p.size.sources * GraphTuning::kCacheLine);
   return int64_t{GraphTuning::kBatch} << std::max(ceil_log2(fitting + 1) - 1, 0);
 }
 
-// The neighbouring pieces that a batch's lanes take: `span` of them if that pays, or else one.
-inline int span_of(const GraphProblem& p, int64_t slab, int span, const Target& target) {
+// How many vectors of a row each lane takes: `most` if that pays, or else one.
+inline int lane_vectors_of(const GraphProblem& p, int64_t slab, int most, const Target& target) {
   using Tuning = GraphTuning;
-  const int64_t warps = (p.size.targets + stretch_count(p.size)) * row_vectors(p) / (32 * span);
-  const bool pays = slab == row_vectors(p) && slab >= Tuning::kMinSpannedVectors &&
-                    warps >= Tuning::kMinSpannedWarps * target.multiprocessors;
-  return pays && head_vectors(p) % (span * Tuning::kBatch) == 0 ? span : 1;
+  const int64_t warps = (p.size.targets + stretch_count(p.size)) * row_vectors(p) / (32 * most);
+  const bool pays = slab == row_vectors(p) && slab >= Tuning::kMinWideVectors &&
+                    warps >= Tuning::kMinWideWarps * target.multiprocessors;
+  return pays && head_vectors(p) % (most * Tuning::kBatch) == 0 ? most : 1;
 }
 
 // The lanes that share an item, out of `lanes` for all its columns: as many as leave no more than
@@ -70,48 +80,48 @@ inline int team_lanes(int64_t lanes) {
   return together * GraphTuning::kBatch;
 }
 
-// How a row is cut into strips, each for a team of lanes that hold `span` vectors each.
-struct Strips {
-  int team, span;
-  int64_t count, in_slab;
+// How a row's columns are shared out among teams.
+struct Teams {
+  int lanes, lane_vectors;
+  int64_t in_row, in_slab;
 };
 
 // Blocks go through the items once for each slab: first the later items of long targets, then the
 // first items of all. A launch would end on the long items of its last windows, so the first block
 // of each of `lead_windows` of them comes early.
 struct Walk {
-  Walk(const GraphSize& size, const Strips& strips, const Target& target,
+  Walk(const GraphSize& size, const Teams& teams, const Target& target,
        int most_threads = GraphTuning::kManyThreads)
-      : team_shift(ceil_log2(strips.team)), slab_strips(std::min(strips.count, strips.in_slab)) {
+      : team_shift(ceil_log2(teams.lanes)), slab_teams(std::min(teams.in_row, teams.in_slab)) {
     using Tuning = GraphTuning;
     const int64_t windows =
         size.targets < Tuning::kWindowTargets ? 0 : ceil_div(size.targets, Tuning::kWindowTargets);
-    const int64_t warps = size.targets * strips.count * strips.team / 32;
+    const int64_t warps = size.targets * teams.in_row * teams.lanes / 32;
     const int64_t enough = int64_t{Tuning::kMinWarpsPerMultiprocessor} * target.multiprocessors;
     const auto suits = [&](int rounds) {
-      return windows > 0 && rounds * strips.span * 32 * 16 <= Tuning::kWarpRowBytes &&
-             rounds <= strips.team && rounds * size.edges <= Tuning::kRoundEdges * size.targets &&
+      return windows > 0 && rounds * teams.lane_vectors * 32 * 16 <= Tuning::kWarpRowBytes &&
+             rounds <= teams.lanes && rounds * size.edges <= Tuning::kRoundEdges * size.targets &&
              warps / rounds >= enough;
     };
     while (suits(2 << round_shift)) ++round_shift;
     const bool many =
-        strips.span > 1 && size.edges >= Tuning::kMinDegreeForManyThreads * size.targets;
+        teams.lane_vectors > 1 && size.edges >= Tuning::kMinDegreeForManyThreads * size.targets;
     threads = std::min(many ? Tuning::kManyThreads : Tuning::kFewThreads, most_threads);
-    const int block_visits = threads / strips.team << round_shift;
+    const int block_visits = threads / teams.lanes << round_shift;
     window_blocks = Tuning::kWindowTargets / block_visits;
     lead_windows = std::min<int64_t>(windows, target.multiprocessors);
-    stretch_blocks = ceil_div(stretch_count(size), threads / strips.team);
+    stretch_blocks = ceil_div(stretch_count(size), threads / teams.lanes);
     item_blocks =
         stretch_blocks + (windows ? windows * window_blocks : ceil_div(size.targets, block_visits));
-    blocks = item_blocks * round_up(strips.count, slab_strips);
+    blocks = item_blocks * round_up(teams.in_row, slab_teams);
   }
 
   int team_shift, round_shift = 0, threads;
-  uint32_t slab_strips, stretch_blocks, item_blocks, window_blocks, lead_windows;
+  uint32_t slab_teams, stretch_blocks, item_blocks, window_blocks, lead_windows;
   int64_t blocks;
 };
 
-// Whether the lanes of a piece are all in one head, and so can share its weights.
+// Whether the lanes that look up a batch are all in one head, and so can share its weights.
 inline bool shares_weights(const GraphProblem& p) {
   return p.heads == 1 || head_vectors(p) % GraphTuning::kBatch == 0;
 }
@@ -121,10 +131,12 @@ inline bool sums_numbers(const AggregateProblem& p) {
   return p.fold == Fold::kSum && p.columns() == 1;
 }
 
-inline Strips aggregate_strips(const AggregateProblem& p, int max_span, const Target& target) {
+inline Teams aggregate_teams(const AggregateProblem& p, int max_lane_vectors,
+                             const Target& target) {
   const int64_t slab = slab_vectors(p, GraphTuning::kSumSlabShare, target);
-  const int span = span_of(p, slab, max_span, target), team = team_lanes(slab / span);
-  return {team, span, ceil_div(row_vectors(p), team * span), ceil_div(slab, team * span)};
+  const int each = lane_vectors_of(p, slab, max_lane_vectors, target);
+  const int lanes = team_lanes(slab / each);
+  return {lanes, each, ceil_div(row_vectors(p), lanes * each), ceil_div(slab, lanes * each)};
 }
 
 // Whether weights that are already in order can be read where they are.
@@ -136,13 +148,13 @@ inline bool reads_weights_in_place(const AggregateProblem& p) {
 // better looked up through its edge's number.
 inline bool stages_weights(const AggregateProblem& p, const Target& target) {
   return p.weighting == Weighting::kHead &&
-         (p.heads > 1 || !reads_weights_in_place(p) || is_swept(p, target));
+         (p.heads > 1 || !reads_weights_in_place(p) || uses_slabs(p, target));
 }
 
 struct AggregateBuffers {
   AggregateBuffers(Workspace& workspace, const AggregateProblem& p, const Target& target) {
     const int64_t size = size_of(accumulator_of(p.dtype));
-    const int64_t state_size = p.fold == Fold::kExtremum ? 2 * size : size;
+    const int64_t state_size = p.fold == Fold::kExtremeAndEdge ? 2 * size : size;
     partials = workspace.take(partial_rows(p.size) * p.heads * padded_width(p) * state_size);
     weights = workspace.take(stages_weights(p, target) ? p.size.edges * p.heads * size : 0);
   }
@@ -151,43 +163,47 @@ struct AggregateBuffers {
   void* weights;   // [head][place] if shares_weights(), else [place][head]
 };
 
-// Whether a thread takes a whole dot, of rows without padding.
-inline bool dots_directly(const GraphProblem& p, Term term) {
-  return term == Term::kGated || p.width * size_of(p.dtype) < 8 || p.width == 1 ||
-         p.columns() * size_of(p.dtype) < 16 || p.size.sources == 0 || p.size.targets == 0;
-}
-
-inline bool dots_narrow_rows(const GraphProblem& p, Term term) {
-  return term == Term::kProduct && row_vectors(p) <= GraphTuning::kMaxNarrowVectors;
+inline Candidates plan_aggregate(const AggregateProblem& p, const Target& target) {
+  return Plan{Variant::kGrouped, target.cuda ? bytes_for<AggregateBuffers>(p, target) : 0};
 }
 
 // The dots of a head are summed over passes, each a launch that reads `pass_vectors` of its
 // columns.
 struct DotShape {
-  DotShape(const GraphProblem& p, int max_span, const Target& target) {
+  DotShape(const GraphProblem& p, int max_lane_vectors, const Target& target) {
     const int64_t slab = slab_vectors(p, GraphTuning::kDotSlabShare, target);
     pass_vectors = std::min({slab, head_vectors(p), int64_t{32} * GraphTuning::kMaxDotSteps});
     // Only lanes that take all of a pass at once have the registers for several vectors.
-    const int span = span_of(p, slab, max_span, target);
-    strips.span = pass_vectors <= team_lanes(pass_vectors / span) * span ? span : 1;
-    const int64_t lanes = pass_vectors / strips.span;
+    const int each = lane_vectors_of(p, slab, max_lane_vectors, target);
+    teams.lane_vectors = pass_vectors <= team_lanes(pass_vectors / each) * each ? each : 1;
+    const int64_t lanes = pass_vectors / teams.lane_vectors;
     head_lanes = lanes > GraphTuning::kBatch ? team_lanes(lanes) : 1 << ceil_log2(lanes);
     const int64_t slab_heads = std::max<int64_t>(slab / head_vectors(p), 1);
-    strips.team = lanes > GraphTuning::kBatch ? head_lanes : team_lanes(slab_heads * head_lanes);
-    strips.count = ceil_div(p.heads * head_lanes, strips.team);
-    strips.in_slab = ceil_div(slab_heads * head_lanes, strips.team);
+    teams.lanes = lanes > GraphTuning::kBatch ? head_lanes : team_lanes(slab_heads * head_lanes);
+    teams.in_row = ceil_div(p.heads * head_lanes, teams.lanes);
+    teams.in_slab = ceil_div(slab_heads * head_lanes, teams.lanes);
   }
 
-  bool loops() const { return pass_vectors > head_lanes * strips.span; }
+  bool loops() const { return pass_vectors > head_lanes * teams.lane_vectors; }
 
-  Strips strips;
+  Teams teams;
   int head_lanes;
   int64_t pass_vectors;
 };
 
-// The dots, as [head][place].
-inline size_t dot_bytes(const GraphProblem& p) {
-  return p.size.edges * p.heads * size_of(accumulator_of(p.dtype));
+// kDirect: a thread takes a whole dot, of rows without padding.
+// kWarp: a few lanes share an edge, in the caller's order of the edges.
+// kGrouped: teams walk the items, and leave the dots in the workspace as [head][place].
+inline Candidates plan_dots(const GraphProblem& p, Term term, const Target& target) {
+  const int size = size_of(p.dtype);
+  const bool lacks_vectors = p.width == 1 || p.width * size < 8 || p.columns() * size < 16;
+  const bool lacks_nodes = p.size.sources == 0 || p.size.targets == 0;
+  if (!target.cuda || term == Term::kGated || lacks_vectors || lacks_nodes) return only_plan();
+  if (term == Term::kProduct && row_vectors(p) <= GraphTuning::kMaxNarrowVectors) {
+    return Plan{Variant::kWarp};
+  }
+  const size_t dots = p.size.edges * p.heads;
+  return Plan{Variant::kGrouped, dots * size_of(accumulator_of(p.dtype))};
 }
 
 }  // namespace baracuda

@@ -1,4 +1,4 @@
-// The graph family's constants, measured on an H100.
+// The graph family's constants, measured on an H100. plan.h defines the words.
 #pragma once
 
 #include <cstdint>
@@ -6,26 +6,26 @@
 namespace baracuda {
 
 struct GraphTuning {
-  // A target's edges are cut into items of this many, counted from its first edge. A float32 sum
-  // of 128 terms is within 8e-6 in the worst case.
+  // A float32 sum of 128 terms is within 8e-6 in the worst case.
   static constexpr int kItemEdges = 128;
   // The items that one thread merges at each level of the tree over a target's items.
   static constexpr int kFanIn = 256;
 
-  // Lanes that read this many edges at once, and 16 bytes each of their rows: a piece.
+  // The lanes that look up a batch read 16 bytes each of a row, and so a cache line together.
   static constexpr int kBatch = 8;
-  static constexpr int kPieceBytes = 16 * kBatch;
+  static constexpr int kCacheLine = 16 * kBatch;
 
   // A block lasts as long as its longest item, so blocks are small. Where targets have many edges
   // they differ less, and the targets of a larger block may find each other's rows in L1.
   static constexpr int kFewThreads = 128, kManyThreads = 256, kMinDegreeForManyThreads = 24;
-  // Lanes that take several pieces of a row share each edge's shuffles, which compete with the
+  // Lanes that take several vectors of a row share each edge's shuffles, which compete with the
   // loads for L1. That makes fewer warps, so it takes a wide row, and this many of them left for
   // each multiprocessor.
-  static constexpr int kSumSpan = 2, kDotSpan = 4, kMinSpannedVectors = 32, kMinSpannedWarps = 128;
+  static constexpr int kSumLaneVectors = 2, kDotLaneVectors = 4;
+  static constexpr int kMinWideVectors = 32, kMinWideWarps = 128;
 
-  // Targets are visited longest first within windows of this many. Items that share a warp then
-  // end together, and a graph whose neighbours have near numbers keeps its locality.
+  // Visiting a window's targets longest first lets the items that share a warp end together, and
+  // a graph whose neighbours have near numbers keeps its locality.
   static constexpr int kWindowTargets = 1024;
   // A warp takes short items in several rounds, up to about this many edges, so long as that
   // leaves each multiprocessor this many warps. Past kWarpRowBytes of targets' rows for each warp,
@@ -34,11 +34,11 @@ struct GraphTuning {
   static constexpr int kMinWarpsPerMultiprocessor = 64;
   static constexpr int kWarpRowBytes = 4096;
 
-  // A table larger than L2 is swept in slabs of columns that fill this share of it, if its rows
-  // are read often enough to repay reading the edges once for each slab. Dots pay more for each
-  // slab. Even a single piece that overfills L2 a little does better than whole rows.
-  static constexpr double kSumSlabShare = 0.62, kDotSlabShare = 0.85, kMaxPieceShare = 1.2;
-  static constexpr int kMinSweptDegree = 4;
+  // A table larger than L2 is read in slabs that fill this share of it, if its rows are read often
+  // enough to repay reading the edges once for each slab. Dots pay more for each slab. Even a slab
+  // of one cache line that overfills L2 a little does better than whole rows.
+  static constexpr double kSumSlabShare = 0.62, kDotSlabShare = 0.85, kMaxLineShare = 1.2;
+  static constexpr int kMinSlabDegree = 4;
   // Slabs must be whole cache lines. Other rows are first copied, which takes more to repay.
   static constexpr double kMinCopiedShare = 1.5;
   static constexpr int kMinCopiedDegree = 12;

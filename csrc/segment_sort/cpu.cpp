@@ -7,7 +7,6 @@
 namespace baracuda::cpu {
 namespace {
 
-constexpr int64_t kMaxWorkers = 64;
 constexpr int64_t kMaxOwned = RadixSorterTuning::kCacheLength;
 
 struct SpanBuffers {

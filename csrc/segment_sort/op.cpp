@@ -10,11 +10,12 @@ void launch(const Call& call, GroupedData& input, bool descending, bool is_whole
             const PickedOutputs& out) {
   input.launch(out.values, true, [&](const Spans& spans) {
     const SegmentSortJob job{spans, descending, is_whole, out.picked};
+    const Plan plan = choose(call.op, plan_segment_sort(job, call.stream.target));
+    const Scratch scratch = call.allocate_workspace(plan.workspace_bytes);
     if (!call.stream.target.cuda) {
-      cpu::segment_sort(job, call.allocate_workspace(cpu::segment_sort_workspace(job)).data());
+      cpu::segment_sort(job, scratch.data());
     } else if constexpr (kHasCuda) {
-      const size_t bytes = bytes_for<gpu::PieceBuffers>(job, call.stream.target);
-      gpu::segment_sort(call.stream, job, call.allocate_workspace(bytes).data());
+      gpu::segment_sort(call.stream, job, scratch.data());
     }
   });
 }

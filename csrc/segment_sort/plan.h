@@ -5,7 +5,8 @@
 #include "segment_sort/kernels.h"
 #include "select/plan.h"
 
-namespace baracuda::gpu {
+namespace baracuda {
+namespace gpu {
 
 struct SegmentSortTuning {
   // Up to this length, each key is ranked by counting.
@@ -77,4 +78,15 @@ struct PieceBuffers {
   void* selection;
 };
 
-}  // namespace baracuda::gpu
+}  // namespace gpu
+
+// On the GPU the variant is that of the longest segment that the sizes allow.
+inline Candidates plan_segment_sort(const SegmentSortJob& job, const Target& target) {
+  if (!target.cuda) return Plan{Variant::kDirect, cpu::segment_sort_workspace(job)};
+  const Variant variant = gpu::merges(job)    ? Variant::kMerge
+                          : gpu::selects(job) ? Variant::kSampled
+                                              : Variant::kNetwork;
+  return Plan{variant, bytes_for<gpu::PieceBuffers>(job, target)};
+}
+
+}  // namespace baracuda

@@ -6,7 +6,6 @@
 namespace baracuda::cpu {
 namespace {
 
-constexpr int64_t kMaxWorkers = 64;
 constexpr int64_t kMaxCounted = 16;      // words that are sorted by counting
 constexpr int64_t kMaxSelections = 6;    // more quantiles than this sort the span
 constexpr int64_t kScanShare = 8;        // a prefix up to this share of a span is found by a scan

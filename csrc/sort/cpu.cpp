@@ -10,7 +10,6 @@ namespace {
 
 constexpr int64_t kMaxTileRows = 2 * kNetworkRows;
 constexpr int64_t kMaxTileElements = 1 << 20;
-constexpr int64_t kMaxWorkers = 64;
 constexpr size_t kStackBytes = 66 << 10;  // spares rows of up to 4096 a workspace
 constexpr int64_t kPrefetchSteps = 8;     // along strided rows, which the hardware does not foresee
 

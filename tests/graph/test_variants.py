@@ -9,7 +9,7 @@ import baracuda_torch as bt
 
 # Either side of a batch of 8 edges, and of one and two items of 128.
 DEGREES = [0, 1, 7, 8, 9, 0, 127, 128, 129, 3, 256, 257, 0]
-# One vector, padded or not; teams of 8, 16 and 32 lanes; several strips; heads within a piece,
+# One vector, padded or not; teams of 8, 16 and 32 lanes; several teams; heads within a cache line,
 # across pieces, and of whole pieces.
 ROWS = [(), (3,), (8,), (40,), (128,), (300,), (3, 2), (5, 8), (3, 10), (2, 40), (2, 64), (2, 3, 4)]
 

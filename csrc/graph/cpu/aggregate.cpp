@@ -15,14 +15,14 @@ struct Block {
   uint32_t edges[kCount];
 
   State get(int c) const {
-    if constexpr (kFold == Fold::kExtremum) {
+    if constexpr (kFold == Fold::kExtremeAndEdge) {
       return {values[c], edges[c]};
     } else {
       return values[c];
     }
   }
   void set(int c, State state) {
-    if constexpr (kFold == Fold::kExtremum) {
+    if constexpr (kFold == Fold::kExtremeAndEdge) {
       values[c] = state.score;
       edges[c] = state.row;
     } else {
@@ -102,7 +102,7 @@ void fold_block(const AggregateProblem& p, const AggregateArgs& args, const Colu
     for (A& value : block.values) value /= end - begin;
   }
   for (int c = 0; c < kCount; ++c) write_result<T>(args.out, p.widens, out + c, block.values[c]);
-  if constexpr (kFold == Fold::kExtremum) {
+  if constexpr (kFold == Fold::kExtremeAndEdge) {
     switch_indices(args.out_winners.from(out), [&](auto* winners) {
       for (int c = 0; c < kCount; ++c) winners[c] = begin < end ? int64_t{block.edges[c]} : -1;
     });
@@ -187,8 +187,8 @@ void aggregate(const AggregateProblem& p, const AggregateArgs& args) {
   switch_float(p.dtype, [&](auto zero) {
     using T = decltype(zero);
     if (p.fold == Fold::kSum) return fold_targets<T, Fold::kSum>(p, args);
-    if (p.fold == Fold::kExtremum) return fold_targets<T, Fold::kExtremum>(p, args);
-    if (p.fold == Fold::kExtreme) return fold_targets<T, Fold::kExtreme>(p, args);
+    if (p.fold == Fold::kExtremeAndEdge) return fold_targets<T, Fold::kExtremeAndEdge>(p, args);
+    if (p.fold == Fold::kExtremeValue) return fold_targets<T, Fold::kExtremeValue>(p, args);
     if (p.fold == Fold::kGated) return fold_targets<T, Fold::kGated>(p, args);
     fold_targets<T, Fold::kWinners>(p, args);
   });

@@ -10,7 +10,7 @@ namespace baracuda::gpu {
 // How a lane comes by its weights.
 enum class WeightLoad {
   kShared,  // with the batch's sources; also for no weights
-  kOwn,     // a piece spans several heads
+  kOwn,     // the batch's lanes are in several heads
   kVector,  // one for each column
 };
 
@@ -30,16 +30,16 @@ struct HeadWeights {
   }
 };
 
-// A lane holds kSpan vectors, and has the loads of kDepth edges in flight.
-template <class T, Fold kFold, WeightLoad kLoad, int kSpan, int kDepth>
+// A lane holds kLaneVectors vectors, and has the loads of kDepth edges in flight.
+template <class T, Fold kFold, WeightLoad kLoad, int kLaneVectors, int kDepth>
 class FoldTask {
   using A = Accumulator<T>;
   using F = Folder<A, kFold>;
   using Writer = RowWriter<T, kFold>;
-  static_assert(kSpan == 1 || (kFold == Fold::kSum && kLoad == WeightLoad::kShared));
+  static_assert(kLaneVectors == 1 || (kFold == Fold::kSum && kLoad == WeightLoad::kShared));
   static constexpr int kWidth = kVectorWidth<T>;
   static constexpr bool kNamesEdges =
-      kLoad == WeightLoad::kVector || kFold == Fold::kExtremum || kFold == Fold::kWinners;
+      kLoad == WeightLoad::kVector || kFold == Fold::kExtremeAndEdge || kFold == Fold::kWinners;
 
  public:
   struct Fetched {
@@ -52,7 +52,7 @@ class FoldTask {
       : args_(args),
         writer_(writer),
         heads_(weights.heads),
-        vector_(min(vector, writer.vectors - 1 - (kSpan - 1) * kBatch)),
+        vector_(min(vector, writer.vectors - 1 - (kLaneVectors - 1) * kBatch)),
         is_spare_(vector >= writer.vectors),
         x_(args.x, vector_),
         column_weights_(args.weights, vector_),
@@ -82,9 +82,9 @@ class FoldTask {
   __device__ __forceinline__ void start(const Fetched& fetched, const Item& item) {
     if constexpr (kFold == Fold::kGated)
       own_ = VectorColumn<T, kWidth>(args_.own, vector_)[item.target];
-    const auto start = F::start(kFold == Fold::kExtremum ? of_edge(fetched.edge, 0) : 0);
+    const auto start = F::start(kFold == Fold::kExtremeAndEdge ? of_edge(fetched.edge, 0) : 0);
 #pragma unroll
-    for (int i = 0; i < kSpan * kWidth; ++i) states_[i] = start;
+    for (int i = 0; i < kLaneVectors * kWidth; ++i) states_[i] = start;
   }
 
   __device__ __forceinline__ void consume(Fetched fetched, const Item& item, int done) {
@@ -106,7 +106,7 @@ class FoldTask {
   __device__ __forceinline__ void finish(const Item& item) const {
     if (is_spare_) return;
 #pragma unroll
-    for (int s = 0; s < kSpan; ++s) {
+    for (int s = 0; s < kLaneVectors; ++s) {
       writer_.write(item, vector_ + s * kBatch,
                     Writer::States::of([&](int i) { return states_[s * kWidth + i]; }));
     }
@@ -115,7 +115,7 @@ class FoldTask {
  private:
   // Starts the loads of kDepth edges of the batch, and only then adds them.
   __device__ __forceinline__ void add_edges(const Fetched& fetched, int first, int count) {
-    Vector<T, kWidth> rows[kDepth][kSpan], column_weights[kDepth];
+    Vector<T, kWidth> rows[kDepth][kLaneVectors], column_weights[kDepth];
     Vector<uint32_t, kWidth> winners[kDepth];
     A own_weights[kDepth];
 #pragma unroll
@@ -123,7 +123,7 @@ class FoldTask {
       const int j = first + k;
       const uint32_t source = of_edge(fetched.source, j);
 #pragma unroll
-      for (int s = 0; s < kSpan; ++s) rows[k][s] = (&x_[source])[s * kBatch];
+      for (int s = 0; s < kLaneVectors; ++s) rows[k][s] = (&x_[source])[s * kBatch];
       if (kLoad == WeightLoad::kOwn)
         own_weights[k] = weights_[uint64_t{of_edge(fetched.place, j)} * heads_];
       if (kLoad == WeightLoad::kVector) {
@@ -136,13 +136,14 @@ class FoldTask {
     for (int k = 0; k < kDepth; ++k) {
       const int j = first + k;
       Message<A> m{};
-      if (kFold == Fold::kExtremum || kFold == Fold::kWinners) m.edge = of_edge(fetched.edge, j);
+      if (kFold == Fold::kExtremeAndEdge || kFold == Fold::kWinners)
+        m.edge = of_edge(fetched.edge, j);
       if (kLoad == WeightLoad::kShared && kFold != Fold::kWinners) {
         m.weight = of_edge(sign * fetched.weight, j);
       }
       if (kLoad == WeightLoad::kOwn) m.weight = sign * own_weights[k];
 #pragma unroll
-      for (int i = 0; i < kSpan * kWidth; ++i) {
+      for (int i = 0; i < kLaneVectors * kWidth; ++i) {
         m.value = static_cast<A>(rows[k][i / kWidth][i % kWidth]);
         if (kLoad == WeightLoad::kVector) m.weight = sign * static_cast<A>(column_weights[k][i]);
         if (kFold == Fold::kGated) m.own = static_cast<A>(own_[i]);
@@ -163,16 +164,16 @@ class FoldTask {
   const A* weights_;
   bool by_edge_;
   Vector<T, kWidth> own_;
-  typename F::State states_[kSpan * kWidth];
+  typename F::State states_[kLaneVectors * kWidth];
 };
 
-template <class T, Fold kFold, WeightLoad kLoad, int kSpan, int kDepth, int kBlocks>
+template <class T, Fold kFold, WeightLoad kLoad, int kLaneVectors, int kDepth, int kBlocks>
 __global__ __launch_bounds__(GraphTuning::kManyThreads, kBlocks) void fold_items(
     const __grid_constant__ AggregateArgs args, const __grid_constant__ RowWriter<T, kFold> writer,
     HeadWeights<Accumulator<T>> weights, Walk walk) {
   await_earlier_kernels();
-  FoldTask<T, kFold, kLoad, kSpan, kDepth> task(args, writer, weights,
-                                                first_vector<kSpan>(row_lane(walk)));
+  FoldTask<T, kFold, kLoad, kLaneVectors, kDepth> task(args, writer, weights,
+                                                       first_vector<kLaneVectors>(row_lane(walk)));
   walk_items(args.graph, walk, task);
 }
 
@@ -222,15 +223,16 @@ void fold_first_level(const Stream& stream, const AggregateProblem& p, const Agg
                       const RowWriter<T, kFold>& writer,
                       const HeadWeights<Accumulator<T>>& weights) {
   // A state of one number for each column, and nothing else, leaves registers for more loads.
-  constexpr bool kLight = kFold == Fold::kSum || kFold == Fold::kExtreme;
+  constexpr bool kLight = kFold == Fold::kSum || kFold == Fold::kExtremeValue;
   constexpr int kBlocks = kLight || !kIsHalf<T> ? kLeanBlocks : kRoomyBlocks;
   constexpr int kDepth = kLight && sizeof(T) < 8 ? 8 : 4;
-  // 16-bit rows are bound by their conversions, and gain nothing from a span.
-  constexpr int kSpan = kFold == Fold::kSum && !kIsHalf<T> ? GraphTuning::kSumSpan : 1;
+  // 16-bit rows are bound by their conversions, and gain nothing from more vectors in a lane.
+  constexpr int kLaneVectors =
+      kFold == Fold::kSum && !kIsHalf<T> ? GraphTuning::kSumLaneVectors : 1;
   const bool shared = shares_weights(p) && p.weighting != Weighting::kColumn;
-  const Strips strips = aggregate_strips(p, shared ? kSpan : 1, stream.target);
+  const Teams teams = aggregate_teams(p, shared ? kLaneVectors : 1, stream.target);
   const auto run = [&](auto kernel) {
-    const Walk walk(p.size, strips, stream.target);
+    const Walk walk(p.size, teams, stream.target);
     launch(stream, kernel, walk.blocks, walk.threads, 0, args, writer, weights, walk);
   };
   if constexpr (kFold == Fold::kSum) {
@@ -240,8 +242,9 @@ void fold_first_level(const Stream& stream, const AggregateProblem& p, const Agg
                             writer, weights, stretches);
     }
   }
-  if constexpr (kSpan > 1) {
-    if (strips.span > 1) return run(fold_items<T, kFold, WeightLoad::kShared, kSpan, 4, kBlocks>);
+  if constexpr (kLaneVectors > 1) {
+    if (teams.lane_vectors > 1)
+      return run(fold_items<T, kFold, WeightLoad::kShared, kLaneVectors, 4, kBlocks>);
   }
   if constexpr (kFold == Fold::kSum || is_extreme(kFold)) {
     if (p.weighting == Weighting::kColumn) {

@@ -28,13 +28,14 @@ __device__ __forceinline__ void trade(A (&sums)[kBatch], int distance) {
   }
 }
 
-// A lane holds kSpan vectors of the target's row. If it kLoops, it reads further ones as it goes.
-template <class T, Term kTerm, int kSpan, bool kLoops>
+// A lane holds kLaneVectors vectors of the target's row. If it kLoops, it reads further ones as it
+// goes.
+template <class T, Term kTerm, int kLaneVectors, bool kLoops>
 class DotTask {
   using A = Accumulator<T>;
   static constexpr int kWidth = kVectorWidth<T>;
   using Column = VectorColumn<T, kWidth>;
-  static_assert(kSpan == 1 || (kTerm == Term::kProduct && !kLoops));
+  static_assert(kLaneVectors == 1 || (kTerm == Term::kProduct && !kLoops));
 
  public:
   using Fetched = uint32_t;
@@ -57,7 +58,7 @@ class DotTask {
   __device__ __forceinline__ void start(Fetched, const Item& item) {
     const auto* own = &Column(args_.b, vector_of(0))[item.target];
 #pragma unroll
-    for (int s = 0; s < kSpan; ++s) own_[s] = own[s * kBatch];
+    for (int s = 0; s < kLaneVectors; ++s) own_[s] = own[s * kBatch];
   }
 
   __device__ __forceinline__ void consume(Fetched source, const Item& item, int done) const {
@@ -100,34 +101,34 @@ class DotTask {
  private:
   __device__ int head_lane() const { return threadIdx.x & ((1 << pass_.lane_shift) - 1); }
   __device__ uint32_t within_head(uint32_t step) const {
-    return pass_.begin + step + first_vector<kSpan>(head_lane());
+    return pass_.begin + step + first_vector<kLaneVectors>(head_lane());
   }
   __device__ bool reads(uint32_t step) const { return within_head(step) < pass_.end; }
   // A lane past the head's end repeats the last one's loads, and drops its terms.
   __device__ uint32_t vector_of(uint32_t step) const {
     return head_ * pass_.head_vectors +
-           min(within_head(step), pass_.end - 1 - (kSpan - 1) * kBatch);
+           min(within_head(step), pass_.end - 1 - (kLaneVectors - 1) * kBatch);
   }
 
   __device__ __forceinline__ void add_terms(const Column& a, const Vector<T, kWidth>* own,
                                             Vector<T, kWidth> factors, uint32_t source, int count,
                                             bool counts, A (&sums)[kBatch]) const {
-    constexpr int kDepth = kBatch / kSpan;
+    constexpr int kDepth = kBatch / kLaneVectors;
 #pragma unroll
     for (int first = 0; first < kBatch; first += kDepth) {
       if (first > 0 && !__any_sync(kWholeWarp, first < count)) break;
-      Vector<T, kWidth> rows[kDepth][kSpan];
+      Vector<T, kWidth> rows[kDepth][kLaneVectors];
 #pragma unroll
       for (int k = 0; k < kDepth; ++k) {
         const auto* row = &a[of_edge(source, first + k)];
 #pragma unroll
-        for (int s = 0; s < kSpan; ++s) rows[k][s] = row[s * kBatch];
+        for (int s = 0; s < kLaneVectors; ++s) rows[k][s] = row[s * kBatch];
       }
 #pragma unroll
       for (int k = 0; k < kDepth; ++k) {
         A sum = sums[first + k];
 #pragma unroll
-        for (int c = 0; c < kSpan * kWidth; ++c) {
+        for (int c = 0; c < kLaneVectors * kWidth; ++c) {
           const int s = c / kWidth, i = c % kWidth;
           sum += dot_term<A>(kTerm, static_cast<A>(rows[k][s][i]), static_cast<A>(own[s][i]),
                              static_cast<A>(factors[i]), args_.slope);
@@ -143,19 +144,19 @@ class DotTask {
   const bool is_spare_;  // past the last head
   const Column a_;
   A* dots_;
-  Vector<T, kWidth> own_[kSpan], factors_ = {};
+  Vector<T, kWidth> own_[kLaneVectors], factors_ = {};
 };
 
-template <class T, Term kTerm, int kSpan, bool kLoops>
+template <class T, Term kTerm, int kLaneVectors, bool kLoops>
 __global__ __launch_bounds__(
     GraphTuning::kManyThreads,
-    kLoops || kSpan > 1
+    kLoops || kLaneVectors > 1
         ? kRoomyBlocks
         : kLeanBlocks) void dot_items(const __grid_constant__ DotArgs args,
                                       const __grid_constant__ DotPass<Accumulator<T>> pass,
                                       Walk walk) {
   await_earlier_kernels();
-  DotTask<T, kTerm, kSpan, kLoops> task(args, pass, row_lane(walk));
+  DotTask<T, kTerm, kLaneVectors, kLoops> task(args, pass, row_lane(walk));
   walk_items(args.graph, walk, task);
 }
 
@@ -180,13 +181,14 @@ template <class T>
 void dot_passes(const Stream& stream, const GraphProblem& p, const DotArgs& args, void* staged,
                 bool in_place) {
   using A = Accumulator<T>;
-  constexpr int kSpan = sizeof(T) == 4 ? GraphTuning::kDotSpan : 1;
-  const DotShape shape(p, args.term == Term::kLeaky ? 1 : kSpan, stream.target);
+  constexpr int kLaneVectors = sizeof(T) == 4 ? GraphTuning::kDotLaneVectors : 1;
+  const DotShape shape(p, args.term == Term::kLeaky ? 1 : kLaneVectors, stream.target);
   const auto kernel = args.term == Term::kLeaky ? dot_items<T, Term::kLeaky, 1, true>
                       : shape.loops()           ? dot_items<T, Term::kProduct, 1, true>
-                      : shape.strips.span > 1   ? dot_items<T, Term::kProduct, kSpan, false>
-                                                : dot_items<T, Term::kProduct, 1, false>;
-  const Walk walk(p.size, shape.strips, stream.target);
+                      : shape.teams.lane_vectors > 1
+                          ? dot_items<T, Term::kProduct, kLaneVectors, false>
+                          : dot_items<T, Term::kProduct, 1, false>;
+  const Walk walk(p.size, shape.teams, stream.target);
   DotPass<A> pass{static_cast<A*>(staged), in_place ? static_cast<A*>(args.out) : nullptr};
   pass.heads = p.heads;
   pass.head_vectors = head_vectors(p);

@@ -7,8 +7,8 @@ void pick_messages(const Stream& stream, const AggregateProblem& p, const Aggreg
                    void* workspace) {
   switch_float(p.dtype, [&](auto zero) {
     using T = decltype(zero);
-    const auto fold = p.fold == Fold::kExtremum ? fold_messages<T, Fold::kExtremum>
-                                                : fold_messages<T, Fold::kExtreme>;
+    const auto fold = p.fold == Fold::kExtremeAndEdge ? fold_messages<T, Fold::kExtremeAndEdge>
+                                                      : fold_messages<T, Fold::kExtremeValue>;
     fold(stream, p, args, workspace);
   });
 }

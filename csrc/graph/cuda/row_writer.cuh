@@ -40,9 +40,9 @@ struct RowWriter
       count = min(width_ - column, int64_t{kWidth});
     }
     [[maybe_unused]] const A sign = smallest_ ? -1 : 1;
-    if constexpr (kFold == Fold::kExtreme) {
+    if constexpr (kFold == Fold::kExtremeValue) {
       store<T>(out_, at, count, [&](int i) { return edges ? sign * states[i] : 0; });
-    } else if constexpr (kFold == Fold::kExtremum) {
+    } else if constexpr (kFold == Fold::kExtremeAndEdge) {
       store<T>(out_, at, count, [&](int i) { return edges ? sign * states[i].score : 0; });
       const auto winner = [&](int i) { return edges ? int64_t{states[i].row} : -1; };
       if (winners_.wide) return store<int64_t>(winners_.data, at, count, winner);

@@ -1,6 +1,6 @@
 // Sums a small graph's messages in one launch, with no grouping in global memory. Targets are dealt
 // to the blocks in turn. A block reads all the edges, and sorts the numbers of its own into shared
-// memory. A warp then sums a strip of one target's columns; all warps share a long target.
+// memory. A warp then sums a part of one target's columns; all warps share a long target.
 #include "common/vector.cuh"
 #include "graph/cuda/stripes.cuh"
 #include "graph/layers.h"
@@ -61,7 +61,7 @@ __device__ bool sort_own_edges(const SmallHop& hop, Shared& shared) {
   return strays;
 }
 
-// One lane's kWidth columns of a strip.
+// One lane's kWidth columns of a part of a row.
 template <class T, int kWidth, Message kMessage>
 struct Columns {
   using A = Accumulator<T>;
@@ -73,8 +73,8 @@ struct Columns {
   const SmallHop& hop;
   int64_t first;
 
-  __device__ Columns(const SmallHop& hop, int strip)
-      : hop(hop), first((strip * 32 + threadIdx.x % 32) * kWidth) {}
+  __device__ Columns(const SmallHop& hop, int part)
+      : hop(hop), first((part * 32 + threadIdx.x % 32) * kWidth) {}
 
   __device__ bool exist() const { return first < hop.width; }
 
@@ -165,14 +165,14 @@ __global__ __launch_bounds__(kStripeThreads) void sum_own_targets(
   bool strays = hop.targets.wide ? sort_own_edges<uint64_t>(hop, shared)
                                  : sort_own_edges<uint32_t>(hop, shared);
 
-  const int warp = threadIdx.x / 32, strips = ceil_div(hop.width, 32 * kWidth);
+  const int warp = threadIdx.x / 32, parts = ceil_div(hop.width, 32 * kWidth);
   const int keys = (hop.size.targets + gridDim.x - 1 - blockIdx.x) / gridDim.x;
   const auto target_of = [](int key) { return key * gridDim.x + blockIdx.x; };
   bool leaves = false;
-  for (int item = warp; item < keys * strips; item += kStripes) {
-    const int key = item / strips, degree = shared.starts[key + 1] - shared.starts[key];
+  for (int item = warp; item < keys * parts; item += kStripes) {
+    const int key = item / parts, degree = shared.starts[key + 1] - shared.starts[key];
     const uint16_t* const edges = shared.edges() + shared.starts[key];
-    const Lane lane(hop, item % strips);
+    const Lane lane(hop, item % parts);
     leaves |= degree > kMostWarpEdges;
     if (degree > kMostWarpEdges || !lane.exist()) continue;
     lane.finish(target_of(key), degree, lane.sum(edges, edges + degree, strays));
@@ -183,8 +183,8 @@ __global__ __launch_bounds__(kStripeThreads) void sum_own_targets(
   for (int key = 0; key < long_keys; ++key) {
     const int degree = shared.starts[key + 1] - shared.starts[key];
     const uint16_t* const edges = shared.edges() + shared.starts[key];
-    for (int strip = 0; degree > kMostWarpEdges && strip < strips; ++strip) {
-      const Lane lane(hop, strip);
+    for (int part = 0; degree > kMostWarpEdges && part < parts; ++part) {
+      const Lane lane(hop, part);
       const int begin = degree * warp / kStripes, end = degree * (warp + 1) / kStripes;
       if (lane.exist()) partials[threadIdx.x] = lane.sum(edges + begin, edges + end, strays);
       __syncthreads();

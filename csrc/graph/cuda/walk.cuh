@@ -1,4 +1,4 @@
-// Takes a warp through its items, a batch of edges at a time. See Walk in plan.h.
+// Takes a warp through its items, a batch of edges at a time. plan.h defines the words.
 #pragma once
 
 #include "common/launch.cuh"
@@ -22,8 +22,8 @@ struct Item {
   Kind kind;
 };
 
-// A target, and the first of its places in some stretch that lies a multiple of the stretch's
-// length past its first place.
+// Where a target's edges are cut within one stretch: at a multiple of the stretch's length past the
+// target's first place.
 struct Cut {
   uint32_t target;
   Places places;
@@ -56,17 +56,17 @@ __device__ __forceinline__ Item first_item(const Adjacency& graph, int64_t visit
   return {target, begin, static_cast<int>(end - begin), Item::kWhole};
 }
 
-// This thread's lane among all the strips of a row.
+// This thread's lane among all the teams of a row.
 __device__ __forceinline__ uint32_t row_lane(const Walk& walk) {
-  const uint32_t slab = blockIdx.x / walk.slab_strips / walk.item_blocks;
-  const uint32_t strip = slab * walk.slab_strips + blockIdx.x % walk.slab_strips;
-  return (strip << walk.team_shift) + (threadIdx.x & ((1 << walk.team_shift) - 1));
+  const uint32_t slab = blockIdx.x / walk.slab_teams / walk.item_blocks;
+  const uint32_t team = slab * walk.slab_teams + blockIdx.x % walk.slab_teams;
+  return (team << walk.team_shift) + (threadIdx.x & ((1 << walk.team_shift) - 1));
 }
 
-// The first of a lane's kSpan vectors. The others follow a piece apart.
-template <int kSpan>
+// The first of a lane's kLaneVectors vectors. The others follow a cache line apart.
+template <int kLaneVectors>
 __device__ __forceinline__ uint32_t first_vector(uint32_t lane) {
-  return lane / kBatch * kBatch * kSpan + lane % kBatch;
+  return lane / kBatch * kBatch * kLaneVectors + lane % kBatch;
 }
 
 // Which of the blocks over the visits comes at `turn`.
@@ -91,7 +91,7 @@ __device__ __forceinline__ T of_edge(T value, int j) {
 template <class Task>
 __device__ __forceinline__ void walk_items(const Adjacency& graph, const Walk& walk, Task& task) {
   const int lane = threadIdx.x % 32, team_bits = 5 - walk.team_shift;
-  const uint32_t block = blockIdx.x / walk.slab_strips % walk.item_blocks;
+  const uint32_t block = blockIdx.x / walk.slab_teams % walk.item_blocks;
   const bool later = block < walk.stretch_blocks;
   if (later && !graph.has_long[0]) return;
   const int rounds = later ? 1 : 1 << walk.round_shift;

@@ -20,6 +20,8 @@ namespace baracuda::cpu {
 
 // Fewer elements than this are not worth waking a thread for.
 constexpr int64_t kTaskElements = 1 << 15;
+// The most workers that get scratch of their own, whatever the number of threads.
+constexpr int64_t kMaxWorkers = 64;
 
 inline int64_t thread_count() {
   uint32_t count = 1;
