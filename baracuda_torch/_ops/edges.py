@@ -87,10 +87,12 @@ def group_edges(
     return Edges(ends[0], ends[1], by_target, None, num_sources, num_targets)
 
 
-def edges_of_ids(op: str, sources: Tensor, targets: Tensor, *sizes: int) -> Edges:
+def edges_of_ids(
+    op: str, sources: Tensor, targets: Tensor, num_sources: int, num_targets: int
+) -> Edges:
     """``group_edges`` for an operator that takes plain ids, and names itself in an error."""
     try:
-        return group_edges(sources, targets, *sizes)
+        return group_edges(sources, targets, num_sources, num_targets)
     except RuntimeError as error:
         raise type(error)(str(error).replace("baracuda.Graph:", f"baracuda.{op}:")) from None
 
