@@ -122,14 +122,17 @@ def _install() -> None:
     reinplace: Any = sys.modules[_MODULE]
     stock = reinplace.reinplace_inplaceable_ops_core
 
-    def with_copies(graph: Graph) -> None:
+    def with_copies(graph: Graph, *args: Any, **kwargs: Any) -> None:
         ours = [x for x in graph.nodes if getattr(_in_place_op(x), "namespace", "") in _NAMESPACES]
         later_reads = []  # Each makes Inductor copy a tensor.
         for call in ours:
             for tensor in _must_be_copied(call):
                 with graph.inserting_after(call):
                     later_reads.append(graph.call_function(aten.clone.default, (tensor,)))
-        stock(graph)
+        # PyTorch 2.16 would hand a call's readers its base, which may yet be swapped for a copy.
+        if ours and "rewire_auto_functionalized_outputs" in kwargs:
+            kwargs["rewire_auto_functionalized_outputs"] = False
+        stock(graph, *args, **kwargs)
         for read in later_reads:
             graph.erase_node(read)
         for call in ours:

@@ -29,8 +29,9 @@ hidden = []
 for path in {paths}:
     *owners, name = path.split(".")
     owner = functools.reduce(getattr, owners, torch)
-    hidden.append((owner, name, vars(owner)[name]))
-    delattr(owner, name)
+    if hasattr(owner, name):
+        hidden.append((owner, name, vars(owner)[name]))
+        delattr(owner, name)
 import baracuda_torch as bt
 for entry in hidden:  # PyTorch itself still needs them.
     setattr(*entry)
