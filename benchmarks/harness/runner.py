@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import json
+import multiprocessing
 import os
 import platform
 import re
@@ -20,7 +21,6 @@ import baracuda_torch
 
 from .race import Entry, Result, run_entry
 from .timing import Meter
-from .worker import processes
 
 Entries = Callable[[argparse.Namespace], Iterator[Entry]]
 
@@ -120,7 +120,7 @@ def _compile_ahead(
     rows = {row: [name for name in names if name[1] == row] for _, row in names}
     workers = min(len(rows), os.cpu_count(), MOST_COMPILING_PROCESSES)
     if workers > 2:  # Fewer would not repay their start.
-        with ProcessPoolExecutor(workers, processes()) as pool:
+        with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
             # Failures are left unread here: they recur, and are reported, in the race itself.
             for row_names in rows.values():
                 pool.submit(_make_compiled_calls, entries, options, row_names)

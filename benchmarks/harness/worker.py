@@ -1,23 +1,13 @@
 """An object in a process of its own, whose crash or hang costs the caller one error."""
 
 import multiprocessing
-import os
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from multiprocessing.context import ForkServerContext
 from typing import Any
 
 from .race import describe
-
-
-def processes() -> ForkServerContext:
-    """Makes processes from one that has done the slow imports, and has never touched the GPU."""
-    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # or asking for a GPU would start CUDA
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch._inductor.compile_fx", "torch_geometric"])
-    return context
 
 
 class WorkerError(Exception):
@@ -26,7 +16,7 @@ class WorkerError(Exception):
 
 class Worker:
     def __init__(self, make: Callable[[], object], timeout_s: float) -> None:
-        context = processes()
+        context = multiprocessing.get_context("spawn")
         self.connection, theirs = context.Pipe()
         self._process = context.Process(target=_serve, args=(make, theirs), daemon=True)
         self._process.start()
