@@ -25,10 +25,7 @@ ORDINARY = {
     "schnet-forces": Listing(
         "SchNet, 128 molecules", "6 x 128, a loss on forces", "atoms:small_schnet", compiles=False
     ),
-    # torch.compile unrolls PyG's loop over the relations, and takes minutes.
-    "rgcn-fb15k": Listing(
-        "RGCN, 46 relations", "2 x 200; 544,230 edges", "networks:rgcn", compiles=False
-    ),
+    "rgcn-fb15k": Listing("RGCN, 46 relations", "2 x 200; 544,230 edges", "networks:rgcn"),
     "gat-ppi": Listing("GAT, 4800 nodes", "3 x 1024; 140,000 edges", "networks:gat_ppi"),
     "lightgcn": Listing("LightGCN", "3 x 64; 1.6 million edges", "networks:lightgcn"),
     "lovasz-loss": Listing("Lovász loss", "19 sorts of 2^21 values", "shapes:lovasz"),
