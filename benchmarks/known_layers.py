@@ -10,6 +10,7 @@ from collections.abc import Callable
 import torch
 from torch import nn
 from torch_geometric import nn as pyg
+from torch_geometric.nn.models.schnet import CFConv
 
 import baracuda_torch as bt
 from baracuda_torch._switch import thresholds
@@ -17,8 +18,9 @@ from baracuda_torch._switch import thresholds
 from .harness.timing import Meter
 from .thresholds import seconds
 
-RELATIONS, EDGE_FEATURES = 16, 4
-KINDS = "hop", "rectified", "normalised", "attention", "relations"  # in the names of the rows
+RELATIONS, EDGE_FEATURES, TOWERS = 16, 4, 4
+# Words in the names of those rows.
+KINDS = "hop", "rectified", "normalised", "attention", "relations", "filtered", "towers"
 # name: the layer for a width
 LAYERS = {
     "GIN": lambda width: pyg.GINConv(nn.Identity()),
@@ -34,6 +36,12 @@ LAYERS = {
         width, width // 2, 2, edge_dim=EDGE_FEATURES
     ),
     "RGCN": lambda width: pyg.RGCNConv(width, width, RELATIONS),
+    "CFConv, features": lambda width: CFConv(
+        width, width, width, nn.Linear(EDGE_FEATURES, width), cutoff=1.0
+    ),
+    "PNA": lambda width: pyg.PNAConv(
+        width, width, ["mean", "max"], ["identity"], torch.ones(2), towers=TOWERS
+    ),
 }
 
 
@@ -41,6 +49,8 @@ def _step(name: str, width: int, edges: int, degree: int, device: str) -> Callab
     nodes, layer = max(edges // degree, 2), LAYERS[name](width).to(device)
     with torch.device(device):
         inputs = [torch.randn(nodes, width, requires_grad=True), torch.randint(nodes, (2, edges))]
+        if name.startswith("CFConv"):
+            inputs.append(torch.rand(edges))
         if name == "RGCN":
             inputs.append(torch.randint(RELATIONS, (edges,)))
         elif name == "GINE":

@@ -50,6 +50,9 @@ set_grad_enabled = optional("_C._set_grad_enabled", torch.set_grad_enabled)
 unpack_dual = optional("_unpack_dual", lambda x, level: forward_ad.unpack_dual(x, level=level))
 increment_versions = optional("_C._increment_version", torch.autograd.graph.increment_version)
 is_jit_tracing = optional("_C._is_tracing", torch.jit.is_tracing)
+raw_stream = optional(
+    "_C._cuda_getCurrentRawStream", lambda gpu: torch.cuda.current_stream(gpu).cuda_stream
+)
 
 # Without these PyTorch itself refuses, in turn: compiled autograd, saving an exported program that
 # returns a named tuple, and (only after the write) writing to a view that it cannot track.

@@ -15,7 +15,7 @@ from .._core.dtensor import is_distributed
 from .._core.ids import IdRule
 from .._core.shapes import id_count
 from .._core.stored import check_format_version, in_legacy_load, is_loaded, usable_in_training
-from .._core.torch_private import is_exporting, is_jit_tracing, is_transform_wrapper
+from .._core.torch_private import is_exporting, is_jit_tracing, is_transform_wrapper, raw_stream
 from .._core.tracing import dispatch
 from .._errors import invalid
 from .edges import Edges, adjacency_size, group_edges
@@ -33,7 +33,7 @@ class _BesideFields:
     _by_source: Tensor | None = None
     # Made by an eager call, with the stream that wrote it and an event after that. Compiled code
     # does not look at it, or it would compile again whenever this appeared.
-    _kept: tuple[Tensor, Any, Any] | None = None
+    _kept: tuple[Tensor, int | None, Any] | None = None
     # True for one that was loaded before its tensors had values, until its first use.
     _awaits_check = False
 
@@ -169,11 +169,10 @@ class Graph(_BesideFields):
     def _kept_by_source(self) -> Tensor:
         if self._kept is not None:
             by_source, stream, written = self._kept
-            if stream is not None:
-                current = torch.accelerator.current_stream(stream.device_index)
-                # A capture starts by waiting for the device, and cannot wait for an outside event.
-                if current != stream and not torch.cuda.is_current_stream_capturing():
-                    current.wait_event(written)
+            is_elsewhere = stream is not None and raw_stream(by_source.get_device()) != stream
+            # A capture starts by waiting for the device, and cannot wait for an outside event.
+            if is_elsewhere and not torch.cuda.is_current_stream_capturing():
+                torch.cuda.current_stream(by_source.device).wait_event(written)
             return by_source
         by_source = self._edges(False).group_by_source()
         # What a tracer or a transform made is valid only inside it, and what a capture made has
@@ -187,8 +186,8 @@ class Graph(_BesideFields):
         if not by_source.is_cuda:
             self._kept = by_source, None, None
         elif not torch.cuda.is_current_stream_capturing():
-            stream = torch.accelerator.current_stream(by_source.device.index)
-            self._kept = by_source, stream, stream.record_event()
+            stream = torch.cuda.current_stream(by_source.device)
+            self._kept = by_source, stream.cuda_stream, stream.record_event()
         return by_source
 
     def __repr__(self) -> str:

@@ -42,7 +42,7 @@ def _linears(networks: Any, towers: int) -> list[nn.Linear] | None:
         return None
     if any(type(network) is not Sequential or len(network) != 1 for network in networks):
         return None
-    linears = [part for network in networks for part in network]
+    linears: list[Any] = [part for network in networks for part in network.children()]
     if any(type(part) is not nn.Linear or part.bias is None for part in linears):
         return None
     kinds = {(part.weight.shape, part.weight.dtype, part.bias.dtype) for part in linears}
