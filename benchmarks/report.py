@@ -11,7 +11,7 @@ import re
 import statistics
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -120,15 +120,20 @@ def model_sections(run: Run, root: Path) -> Iterator[Section]:
         yield "model-headlines", f"![{title}]({CHART})\n\n{run.signed(markdown_table(lines))}"
 
 
-def _means(label: str, names: Iterable[str], results: Sequence[Result]) -> dict[str, str]:
-    line = {"Geometric mean, and range": label}
+def _means(label: str, names: Collection[str], results: Sequence[Result]) -> dict[str, str]:
+    def mean(ratios: Sequence[float]) -> str:
+        if not ratios:
+            return ""
+        middle, low, high = (speed_up(f(ratios)) for f in (statistics.geometric_mean, min, max))
+        some = f", {len(ratios)} of them" * (len(ratios) < len(names))
+        return f"**{middle}** ({low} to {high}{some})"
+
+    timed = _by(lambda r: r.group, (r for r in results if r.row in names and not r.error))
+    line = {"Geometric mean (range)": label}
     for group, heading in models.ORDINARY_TABLE.headings.items():
-        ratios = [r.ratio for r in results if r.group == group and r.row in names and not r.error]
-        line[heading] = ""
-        if ratios:
-            mean, low, high = (speed_up(f(ratios)) for f in (statistics.geometric_mean, min, max))
-            line[heading] = f"**{mean}** ({low} to {high})"
-    return line
+        line[heading] = mean([r.ratio for r in timed[group]])
+    savings = [r.peer_peak_bytes / r.peak_bytes for r in timed["eager"] if r.peak_bytes]
+    return line | {"Less memory, eager": mean(savings)}
 
 
 def replay_sections(run: Run, _: Path) -> Iterator[Section]:
