@@ -21,6 +21,6 @@ def flattened(x: Any, beside: Any = None) -> Tensor:
     from torch.distributed.tensor import DTensor, Replicate
 
     replicas = [Replicate()] * like.device_mesh.ndim
-    if like is x:
-        return x.redistribute(placements=replicas).flatten()
-    return DTensor.from_local(x.flatten(), like.device_mesh, replicas)
+    # Under PyTorch 2.11 a gathered DTensor can misstate its strides, so its own flatten would fail.
+    whole = x.redistribute(placements=replicas).to_local() if like is x else x
+    return DTensor.from_local(whole.flatten(), like.device_mesh, replicas)
