@@ -51,7 +51,8 @@ class _Recorded:
     def __init__(self, graph: torch.fx.Graph) -> None:
         inputs = graph.find_nodes(op="placeholder")
         # A float that may change arrives in a tensor.
-        items = [x for x in graph.nodes if x.target == "item" and x.args[0] in inputs]
+        reads = graph.find_nodes(op="call_method", target="item")
+        items = [x for x in reads if x.args[0] in inputs]
         self._floats = [inputs.index(item.args[0]) for item in items]
         self._positions = {node: position for position, node in enumerate(inputs + items)}
         (results,) = graph.find_nodes(op="output")[0].args
