@@ -17,7 +17,7 @@ def flattened(x: Any, beside: Any = None) -> Tensor:
     """
     like = x if beside is None or is_distributed(x) else beside
     if not is_distributed(like):
-        return x.reshape(-1)  # Batched gradients do not allow flatten.
+        return x.reshape(x.numel())  # Batched gradients refuse flatten, and an empty batch -1.
     from torch.distributed.tensor import DTensor, Replicate
 
     replicas = [Replicate()] * like.device_mesh.ndim

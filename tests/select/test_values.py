@@ -150,6 +150,7 @@ def test_empty_and_scalar_inputs(device):
     assert bt.median(empty, 1).values.shape == bt.quantile(empty, 0.5, 1).shape == (0,)
     assert bt.quantile(scalar, empty[:, 0]).shape == (0,)
     assert bt.median(empty).isnan() and bt.nanmedian(empty).isnan()
+    assert torch.vmap(bt.median)(empty.view(0, 2, 2)).shape == (0,)
     assert bt.median(torch.ones(2, 3, device=device), keepdim=True).shape == (1, 1)
 
 
