@@ -27,7 +27,7 @@ _FLAGS = [
 ]
 # ATen/ops/ has thousands of files, too slow to read. They only declare operators, whose signatures
 # the loader checks.
-_INCLUDE = re.compile(rb'include [<"](?!ATen/ops/)([\w/]+\.h)[>"]')
+_INCLUDE = re.compile(rb'include [<"](?!ATen/ops/)([^>"\s]+)[>"]')
 
 
 class CompileError(Exception):
