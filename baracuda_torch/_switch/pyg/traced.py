@@ -42,7 +42,7 @@ _INTERNALS = (
     "_index_select",
     "_index_select_safe",
 )
-_USUAL_MESSAGE = 64  # Elements for each edge.
+_USUAL_MESSAGE, _WIDEST_ROW = 64, 2048  # Elements for each edge.
 _IDS = {"index": "targets", "edge_index_i": "targets", "edge_index_j": "sources"}
 _TOO_MANY_CALLS = "too small for so many calls"
 
@@ -76,24 +76,33 @@ def _attempt(stock: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any])
     # A checkpoint that was fused has to be recomputed so, even with the switch off by then.
     if not settings.enabled and not recomputation.is_counting():
         return DECLINED
-    edges = conditions.plain_edges(args[1] if len(args) > 1 else kwargs.get("edge_index"))
-    outcome: Any = "a sparse matrix, or ids of another kind"
-    if edges is not None:
-        row = _row_elements((*args[2:], *kwargs.values()))
-        # Such a layer often widens a few coordinates, and PyTorch's maximum takes many passes.
-        if row < _USUAL_MESSAGE and args and vars(args[0]).get("aggr") in ("max", "min"):
-            row = _USUAL_MESSAGE
-        device = "cuda" if edges.is_cuda else "cpu"
-        # Under torch.jit.trace a size is a tensor.
-        count = edges.shape[1] if type(edges.shape[1]) is int else 0
-        outcome = thresholds.too_small("layer", device, count * row, row) or _run(
-            stock, args, kwargs, edges, row
-        )
+    edge_index: Any = args[1] if len(args) > 1 else kwargs.get("edge_index")
+    # Under torch.jit.trace a size is a tensor.
+    is_plain = type(edge_index) is Tensor and type(ids := edge_index.numel()) is int
+    # Reading the other arguments would slow a small model by several percent.
+    outcome: Any = is_plain and thresholds.too_small(
+        "layer", "cuda" if edge_index.is_cuda else "cpu", ids // 2 * _WIDEST_ROW, _WIDEST_ROW
+    )
+    outcome = outcome or _run_if_large(stock, args, kwargs, edge_index)
     if type(outcome) is not str:
         return outcome[0]
     if settings.enabled and args:
         report.count(type(args[0]).__name__, "declined", outcome)
     return DECLINED
+
+
+def _run_if_large(
+    stock: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any], edge_index: Any
+) -> tuple[Any] | str:
+    if (edges := conditions.plain_edges(edge_index)) is None:
+        return "a sparse matrix, or ids of another kind"
+    row = _row_elements((*args[2:], *kwargs.values()))
+    # Such a layer often widens a few coordinates, and PyTorch's maximum takes many passes.
+    if row < _USUAL_MESSAGE and args and vars(args[0]).get("aggr") in ("max", "min"):
+        row = _USUAL_MESSAGE
+    count = edges.shape[1] if type(edges.shape[1]) is int else 0
+    reason = thresholds.too_small("layer", "cuda" if edges.is_cuda else "cpu", count * row, row)
+    return reason or _run(stock, args, kwargs, edges, row)
 
 
 def _run(

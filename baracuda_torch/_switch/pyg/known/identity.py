@@ -53,19 +53,18 @@ class Identity:
         self._vetted: tuple[Any, Any, Any, bool] = [kind], ["run"], [None], False
 
     def why_unknown(self, layer: Any) -> str | None:
+        state, kind = vars(layer), self._kind
+        parts = state["_modules"]
+        if kind.opaque != "aggr_module" and type(parts.get("aggr_module")) not in _AGGREGATIONS:
+            return "another aggregation"
         owners, names, held, is_known = self._vetted
         if not all(map(is_, map(getattr, owners, names, repeat(None)), held)):
             self._vetted = *self._bindings(), self.digest() in DIGESTS
             is_known = self._vetted[3]
-        state = vars(layer)
         if not is_known or not state.keys().isdisjoint(self._overrides):
             return "code that we do not know"
         if state["flow"] != "source_to_target" or state["node_dim"] not in (0, -2):
             return "another flow or node_dim"
-        parts = state["_modules"]
-        kind = self._kind
-        if kind.opaque != "aggr_module" and type(parts.get("aggr_module")) not in _AGGREGATIONS:
-            return "another aggregation"
         if not _PARAMETER_TYPES.issuperset(map(type, state["_parameters"].values())):
             return "parameters of another kind"
         is_plain = _are_plain(parts, kind.linear, kind.opaque)
