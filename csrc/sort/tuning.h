@@ -71,6 +71,8 @@ struct BucketTuning {
   static constexpr int kMaxKeysPerBucket = 4;  // where shared memory is short
   // For each key, on average. Past this, sorting by digits is quicker.
   static constexpr int max_comparisons(int element_size) { return 16 * element_size; }
+  // So it is if most 16-bit keys tie with the one that is this far from them.
+  static constexpr int kTieDistance = 4;
   static constexpr int kDigits = 256;
   static constexpr int kHeaderBytes = 896;
   static constexpr int kReservedBytes = 1024;  // by CUDA, for each block

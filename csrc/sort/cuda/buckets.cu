@@ -215,7 +215,9 @@ struct RunSort {
     }
     if (threadIdx.x == 0) prefetch_later_run();
 
-    Estimate<Key> estimate(low, high, varying, commonest(sampled), slots);
+    const Key common = commonest(sampled);
+    if (sizeof(Bits) == 2 && has_runs_of_ties(keys[0], common)) return false;
+    Estimate<Key> estimate(low, high, varying, common, slots);
     estimate.scale = ((2 * buckets.size - 1) << 16) / (slots / kBatch);
     estimate.bins = bins.words;
     const auto entry = [&](int k) { return Entry<Key>{keys[k], slot(k)}; };
@@ -277,6 +279,13 @@ struct RunSort {
     prefetch(p.input, p.elements, int64_t{block / p.runs} * p.length + start, p.shape.run_length);
   }
 
+  // Positions cannot spread ties that lie side by side, as sorted 16-bit keys do. In random order,
+  // at most a quarter of such pairs tie.
+  __device__ bool has_runs_of_ties(Key key, Key common) const {
+    const Key nearby = __shfl_xor_sync(kWholeWarp, key, Tuning::kTieDistance);
+    return 2 * __syncthreads_count(key == nearby && key != common) > blockDim.x;
+  }
+
   __device__ static Key commonest(Key key) {
     const uint32_t votes = __popc(__match_any_sync(kWholeWarp, key)) * 32 + threadIdx.x % 32;
     const uint32_t best = across_warp(votes, cg::greater<uint32_t>{});
@@ -294,41 +303,51 @@ struct RunSort {
       positions[i] = i;
     }
 
+    __syncthreads();
+    bool descends = false;
+#pragma unroll 4
+    for (uint32_t i = threadIdx.x + 1; i < count; i += blockDim.x)
+      descends |= keys[i] < keys[i - 1];
+    if (!__syncthreads_or(descends)) varying = 0;
+
     const uint32_t lane = threadIdx.x % 32, pitch = p.shape.digit_pitch;
     const Counters counters{counter_words(), Tuning::kDigits * pitch / 2};  // [digit][warp]
-    const auto counter_of = [&](uint32_t digit) { return digit * pitch + threadIdx.x / 32; };
 #pragma unroll 1
     for (int shift = 0; shift < 8 * sizeof(Bits); shift += 8) {
       if (static_cast<uint8_t>(varying >> shift) == 0) continue;
       counters.clear();
       __syncthreads();
-      uint32_t held[kItems];  // a digit above its position
+      // No atomics, which would take turns where a warp's keys share a digit.
+      uint32_t held[kItems];  // a counter, above a rank among its keys
       for_each_batch([&](int first) {
 #pragma unroll
-        for (int k = first; k < first + kBatch; ++k) {
-          const uint32_t position = positions[slot(k)];
-          held[k] = static_cast<uint8_t>(keys[position] >> shift) << 16 | position;
-        }
+        for (int k = first; k < first + kBatch; ++k)
+          held[k] = static_cast<uint8_t>(keys[positions[slot(k)]] >> shift);
 #pragma unroll
-        for (int k = first; k < first + kBatch; ++k) counters.increment(counter_of(held[k] >> 16));
+        for (int k = first; k < first + kBatch; ++k) {
+          // In two halves, or ptxas runs out of predicates for sm_100 and later.
+          const uint32_t peers = radix::lanes_with<4>(held[k]) & radix::lanes_with<4>(held[k] >> 4);
+          const uint32_t counter = held[k] * pitch + threadIdx.x / 32;
+          const uint32_t rank = counters[counter] + __popc(peers & ((1u << lane) - 1));
+          held[k] = counter << 16 | rank;
+          __syncwarp();
+          if (peers >> lane == 1) counters[counter] = rank + 1;
+          __syncwarp();
+        }
       });
       counters.scan(header().totals, Counters::starts);
       for_each_batch([&](int first) {
 #pragma unroll
-        for (int k = first; k < first + kBatch; ++k) {
-          // In two halves, or ptxas runs out of predicates for sm_100 and later.
-          const uint32_t peers =
-              radix::lanes_with<4>(held[k] >> 16) & radix::lanes_with<4>(held[k] >> 20);
-          uint16_t& counter = counters[counter_of(held[k] >> 16)];
-          const uint32_t rank = counter + __popc(peers & ((1u << lane) - 1));
-          positions[rank] = held[k];
-          __syncwarp();
-          if (peers >> lane == 1) counter = rank + 1;
-          __syncwarp();
-        }
+        for (int k = first; k < first + kBatch; ++k)  // now a new slot, above a position
+          held[k] = (counters[held[k] >> 16] + held[k]) << 16 | positions[slot(k)];
       });
       __syncthreads();
+      for_each_batch([&](int first) {
+#pragma unroll
+        for (int k = first; k < first + kBatch; ++k) positions[held[k] >> 16] = held[k];
+      });
     }
+    __syncthreads();
     with_write([&](const auto& write) {
 #pragma unroll 4
       for (uint32_t rank = threadIdx.x; rank < count; rank += blockDim.x)
