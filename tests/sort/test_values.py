@@ -138,6 +138,12 @@ def test_rows_that_borrow_the_indices_of_later_ones_as_scratch(device, dtype, in
     check_sort(make_keys("mixed", 11, 1_000_003, dtype, device), -1, False, index_dtype)
 
 
+@pytest.mark.parametrize("index_dtype", INDEX_DTYPES, ids=str)
+def test_columns_that_borrow_the_indices_as_scratch(cuda, index_dtype):
+    x = make_keys("mixed", 9, 1_000_003, torch.float32, cuda)
+    check_sort(x.T.contiguous(), 0, True, index_dtype)
+
+
 def test_backward_of_rows_that_are_dealt_twice(device):
     length = 2**25 + 2**20 + 3
     indices = torch.stack(

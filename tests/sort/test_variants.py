@@ -55,6 +55,8 @@ F16, BF16, F32, F64 = torch.float16, torch.bfloat16, torch.float32, torch.float6
         (torch.int32, 3, 17000, "few bytes vary"),
         (BF16, 21, 4500, "mixed"),
         (torch.int16, 2, 16001, "mostly zero"),
+        (BF16, 1, 16000, "sorted with ties"),  # needs no pass
+        (BF16, 3, 9000, "reversed with ties"),
         (F64, 21, 4100, "mixed"),
         (torch.int64, 2, 9000, "tiny"),
         # Merged once, with few runs and with many; and twice, with a short last group.
@@ -89,6 +91,8 @@ def test_sort(device, dtype, rows, length, kind):
         (F32, (1, 5000, 211)),  # transposed for the buckets
         (F32, (1, 33000, 3)),
         (torch.int8, (1, 17000, 2)),
+        (BF16, (2, 17001, 13)),
+        (F64, (1, 17000, 17)),
     ],
     ids=str,
 )
