@@ -177,7 +177,8 @@ __launch_bounds__(Tuning::kThreads, resident_blocks(sizeof(T) == 8 ? 4 : 5)) voi
   using Sum = RunningSum<T, float>;
   __shared__ Sum tails[kWarps][32], carries[kMaxTreeLevels][32];
   __shared__ bool are_open[kWarps];
-  __shared__ int levels;
+  // Volatile, or warps that have not waited for it would load it on speculation.
+  __shared__ volatile int levels;
   const Spans& spans = job.spans;
   const uint32_t lane = threadIdx.x % 32, warp = threadIdx.x / 32, columns = 1 << shape.log_columns;
   const uint32_t own_column = lane & (columns - 1), slabs = shape.slabs, tiles = shape.tiles;
@@ -246,7 +247,7 @@ __launch_bounds__(Tuning::kThreads, resident_blocks(sizeof(T) == 8 ? 4 : 5)) voi
   if (column >= spans.inner) return;
   if (!heads_above && !(closed_warps & ((1u << warp) - 1))) {
 #pragma unroll 1
-    for (int level = 0; level < levels; ++level) add_carry(carries[level][lane]);
+    for (int level = 0, count = levels; level < count; ++level) add_carry(carries[level][lane]);
   }
   T* const out = static_cast<T*>(job.out) + origin;
   if (steps.is_run) {

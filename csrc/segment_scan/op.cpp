@@ -12,10 +12,11 @@ Tensor segment_cumsum(Tensor tensor, Tensor ids, int64_t segments, int64_t dim,
   const Operand out = call.allocate(input.data.shape(), input.data.dtype);
   input.launch(out, false, [&](const Spans& spans) {
     const ScanJob job{spans, exclusive, reverse, out.write()};
+    const Plan plan = choose(call.op, plan_segment_cumsum(job, call.stream.target));
+    const Scratch scratch = call.allocate_workspace(plan.workspace_bytes);
     if (!call.stream.target.cuda) {
       cpu::segment_cumsum(job);
     } else if constexpr (kHasCuda) {
-      const Scratch scratch = call.allocate_workspace(bytes_for<gpu::ScanBuffers>(job));
       gpu::segment_cumsum(call.stream, job, scratch.data());
     }
   });

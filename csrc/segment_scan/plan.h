@@ -1,10 +1,12 @@
 // The tiles of the GPU's scan, and the tree of sums between them.
 #pragma once
 
+#include "common/planner.h"
 #include "common/workspace.h"
 #include "segment_scan/kernels.h"
 
-namespace baracuda::gpu {
+namespace baracuda {
+namespace gpu {
 
 struct ScanTuning {
   static constexpr int kThreads = 256;
@@ -35,4 +37,11 @@ struct ScanBuffers {
   uint64_t* tree;
 };
 
-}  // namespace baracuda::gpu
+}  // namespace gpu
+
+inline Candidates plan_segment_cumsum(const ScanJob& job, const Target& target) {
+  if (!target.cuda) return Plan{Variant::kDirect, 0};
+  return Plan{Variant::kGrouped, bytes_for<gpu::ScanBuffers>(job)};
+}
+
+}  // namespace baracuda
