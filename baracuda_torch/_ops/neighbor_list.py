@@ -23,6 +23,7 @@ class _BesideFields:
     """What only eager code gives a Neighbors."""
 
     _was_captured = False  # The search ran in the capture of a CUDA graph.
+    _num_cells: int | None = None  # If the search had one for each example.
     _kept: Graph | None = None
 
 
@@ -109,6 +110,8 @@ class Neighbors(_BesideFields):
             raise invalid(_OP, rule, None if cell is None else "a tensor")
         if cell is not None and (cell.dim() > 3 or cell.shape[-2:] != (3, 3)):
             raise invalid(_OP, "cell must have shape [3, 3] or [examples, 3, 3]", list(cell.shape))
+        if cell is not None and cell.dim() == 3 and self._num_cells is not None:
+            checks.check_shape(_OP, "cell", cell.shape, (self._num_cells, 3, 3))
 
     def __repr__(self) -> str:
         sizes = f"num_points={self._num_points}, num_queries={self._num_queries}"
@@ -128,12 +131,17 @@ def found_neighbors(
     count: Tensor,
     points: Tensor,
     queries: Tensor | None,
-    query_batch: Tensor | None,
+    query_batch: Tensor | None = None,
+    cell: Tensor | None = None,
 ) -> Neighbors:
     sizes = points.shape[0], (points if queries is None else queries).shape[0]
     neighbors = Neighbors(edge_index, shifts, count, query_batch, *sizes)
-    if not torch.compiler.is_compiling() and _is_capturing(edge_index):
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return neighbors
+    if _is_capturing(edge_index):
         neighbors._was_captured = True
+    if cell is not None and cell.dim() == 3:
+        neighbors._num_cells = cell.shape[0]
     return neighbors
 
 

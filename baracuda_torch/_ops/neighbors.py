@@ -76,9 +76,9 @@ def radius_neighbors(
         allow_overflow,
     )
     if cell is None:
-        return found_neighbors(edge_index, None, count, points, queries, None)
+        return found_neighbors(edge_index, None, count, points, queries)
     examples = batch if queries is None else query_batch
-    return found_neighbors(edge_index, shifts, count, points, queries, examples)
+    return found_neighbors(edge_index, shifts, count, points, queries, examples, cell)
 
 
 def nearest_neighbors(
@@ -111,7 +111,7 @@ def nearest_neighbors(
     edge_index, count = dispatch(
         nearest_op, points, k, queries, batch, query_batch, num_examples, loop, metric
     )
-    return found_neighbors(edge_index, None, count, points, queries, None)
+    return found_neighbors(edge_index, None, count, points, queries)
 
 
 def farthest_points(
@@ -165,10 +165,12 @@ def _periodic_axes(op: str, pbc: Any, cell: Tensor | None) -> tuple[Tensor | Non
         return pbc, ALL_AXES
     flags = pbc.tolist() if hasattr(pbc, "tolist") else pbc  # ASE gives a NumPy array.
     flags = list(flags) if isinstance(flags, (list, tuple)) else [flags] * 3
-    if cell is not None and flags and isinstance(flags[0], (list, tuple)):
-        return torch.tensor(flags, device=cell.device), ALL_AXES
-    if len(flags) != 3 or not all(flag in (False, True) for flag in flags):
-        raise invalid(op, "pbc must be a bool, three, or three for each example", pbc)
+    is_nested = bool(flags) and all(isinstance(row, (list, tuple)) for row in flags)
+    for row in flags if is_nested else [flags]:
+        if len(row) != 3 or not all(flag in (False, True) for flag in row):
+            raise invalid(op, "pbc must be a bool, three, or three for each example", row)
     if cell is None and any(flags):
         raise invalid(op, "pbc needs a cell", None)
+    if cell is not None and is_nested:
+        return torch.tensor(flags, dtype=torch.bool, device=cell.device), ALL_AXES
     return None, sum(1 << axis for axis, flag in enumerate(flags) if flag)

@@ -43,6 +43,7 @@ def test_vectors_refuse_tensors_that_were_not_searched(device):
     )
     for rule, arguments in [
         ("cell must be given", (points, None, points[:4])),
+        (r"cell must have shape \[2, 3, 3\]", (points, cell[:1], points[:4])),
         ("queries must have shape", (points, cell)),
         ("points must have shape", (points[1:], cell, points[:4])),
         ("cell must have shape", (points, cell[0, 0], points[:4])),

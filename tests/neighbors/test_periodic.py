@@ -95,12 +95,13 @@ def test_every_way_to_give_pbc(device):
     points, cell = torch.rand(9, 3, device=device), torch.eye(3, device=device)
     flags = torch.tensor([True, False, True])
     expected = bt.radius_neighbors(points, 1, cell=cell, pbc=flags.to(device)).shifts
-    for pbc in (True, False, True), [1, 0, 1], flags.numpy(), [flags.tolist()]:
+    for pbc in (True, False, True), [1, 0, 1], flags.numpy(), [flags.tolist()], [[1, 0, 1]]:
         assert torch.equal(bt.radius_neighbors(points, 1, cell=cell, pbc=pbc).shifts, expected)
     for pbc in False, torch.tensor(False, device=device):
         assert not bt.radius_neighbors(points, 1, cell=cell, pbc=pbc).shifts.any()
-    with pytest.raises(bt.InvalidProblemError, match="pbc must be a bool"):
-        bt.radius_neighbors(points, 1, cell=cell, pbc=(True, False))
+    for pbc in (True, False), [[1, 0, 1], [1, 0]]:
+        with pytest.raises(bt.InvalidProblemError, match="pbc must be a bool"):
+            bt.radius_neighbors(points, 1, cell=cell, pbc=pbc)
 
 
 @pytest.mark.parametrize("third", [[1.0, 1, 0], [0, 0, torch.nan], [0, 0, 1e35]], ids=str)
