@@ -92,15 +92,14 @@ class Ball {
   // With those that may be just outside.
   template <bool kMayBeWide>
   BARACUDA_LANES Hits<T> likely_hits_in(uint32_t leaf) const {
-    Hits<T> hits{0,
-                 kMayBeWide ? query_.distances_to(clouds_.points, leaf)
-                            : query_.distances_in_space(clouds_.points.leaves[leaf]),
-                 clouds_.points.leaves[leaf].indices};
-    hits.lanes = lanes_where([&](int lane) {
-      return reaches(hits.distances[lane]) &
-             query_.may_pair_with(leaf * kLanes + lane, hits.indices[lane]);
+    const Leaf<T>& sites = clouds_.points.leaves[leaf];
+    const PerLane<T> distances =
+        kMayBeWide ? query_.distances_to(clouds_.points, leaf) : query_.distances_in_space(sites);
+    const LaneMask lanes = lanes_where([&](int lane) {
+      return reaches(distances[lane]) &
+             query_.may_pair_with(leaf * kLanes + lane, sites.indices[lane]);
     });
-    return hits;
+    return {lanes, distances, sites.indices};
   }
 
   BARACUDA_LANES Hits<T> hits_in(uint32_t leaf) const {

@@ -158,11 +158,9 @@ BARACUDA_LANES void enclose(const Cloud<T>& cloud, int level, uint32_t node, con
   once([&] { group.least_index[node % kLanes] = least_index; });
 }
 
-// After the sort, for each padded node of level 0: its leaf and its box. The sites of `searched`
-// must be sorted too.
+// After the sort, for each padded node of level 0: its leaf and its box.
 template <class T>
-BARACUDA_LANES void pack_leaf(const Inputs& inputs, const Cloud<T>& cloud, const Cloud<T>& searched,
-                              uint32_t leaf) {
+BARACUDA_LANES void pack_leaf(const Inputs& inputs, const Cloud<T>& cloud, uint32_t leaf) {
   PerLane<Site<T>> sites;
   PerLane<uint32_t> indices;
   each_lane([&](int lane) {
@@ -181,13 +179,6 @@ BARACUDA_LANES void pack_leaf(const Inputs& inputs, const Cloud<T>& cloud, const
       const Coordinates<T> all(cloud.points, site.index, inputs.cosine, cloud.roles == kAsking);
       all.each(cloud.dims, [&](int64_t dim, T value) { out[dim * kLanes] = value; });
     }
-    if (place >= cloud.count || !(cloud.roles & kAsking)) return;
-    const auto first_of = [&](uint32_t example) {
-      return count_before(searched.sites, searched.count,
-                          [&](const Site<T>& other) { return other.example() < example; });
-    };
-    cloud.ranges[place] =
-        skipped ? Range{} : Range{first_of(site.example()), first_of(site.example() + 1)};
   });
   const auto at = [&](int lane, int axis) { return sites[lane].at[axis]; };
   if (cloud.roles & kSearched) enclose(cloud, 0, leaf, at, at, indices);

@@ -18,19 +18,24 @@ struct EdgeRow {
   // `keys` ascend, and may lie where the sources go.
   template <class Key>
   BARACUDA_LANES void write(const Key* keys) const {
-    const ImageRange images = out.shifts ? clouds.queries.images[query].range : ImageRange{};
-    const Wrap own = out.shifts ? clouds.queries.wraps[query] : Wrap{};
+    int64_t *const sources = out.sources + begin, *const targets = out.targets + begin;
+    if (!out.shifts) {
+      return share_out(0, room, [=, query = query](int64_t rank) {
+        sources[rank] = keys[rank];
+        targets[rank] = query;
+      });
+    }
+    const ImageRange images = clouds.queries.images[query].range;
+    const Wrap own = clouds.queries.wraps[query];
     share_out(0, room, [&](int64_t rank) {
       const Key key = keys[rank];
       const uint32_t source = key >> images.bits();
-      const int64_t edge = begin + rank;
-      out.sources[edge] = source;
-      out.targets[edge] = query;
-      if (!out.shifts) return;
+      sources[rank] = source;
+      targets[rank] = query;
       const Shift image = images.image_of(key);
       const Wrap other = clouds.points.wraps[source];
       for (int a = 0; a < kAxes; ++a) {
-        out.shifts[kAxes * edge + a] = image.cells[a] + own.cells[a] - other.cells[a];
+        out.shifts[kAxes * (begin + rank) + a] = image.cells[a] + own.cells[a] - other.cells[a];
       }
     });
   }

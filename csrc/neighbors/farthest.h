@@ -37,8 +37,8 @@ class SampledExample {
     const Indices rows = sampling_.grouping.rows;
     const int64_t point =
         rows.data ? first_place(rows, begin_, begin_ + size, index) - begin_ : index;
-    return in_range(point, size) && index_of(point) == index && distances[point] > 0 ? point
-                                                                                     : kNone;
+    const bool is_own = in_range(point, size) && index_of(point) == index;
+    return is_own && sampling_.points.template is_finite_at<T>(index) ? point : kNone;
   }
 
   // Once no point is any distance from the `taken` samples, those that are left tie. Takes them in

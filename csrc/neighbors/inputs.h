@@ -68,21 +68,29 @@ struct Points {
   }
 
   // Calls `body(dim, coordinate)` for each dim. On a GPU each lane reads a row of its own, and then
-  // a load of four costs what a load of one does.
+  // a load of four costs what a load of one does, and several loads wait as long as one.
   template <class T, class Body>
   BARACUDA_INLINE void each_coordinate(int64_t index, const Body& body) const {
-    struct alignas(16) Four {
-      float values[4];
-    };
     int64_t dim = 0;
-    if (values.dtype == DType::kFloat32 && dim_stride == 1) {
+    if (values.dtype == DType::kFloat32 && dim_stride == 1 && dims >= 4) {
       const float* const row = static_cast<const float*>(values.data) + index * stride;
-      for (; reinterpret_cast<uintptr_t>(row) % sizeof(Four) == 0 && dim + 4 <= dims; dim += 4) {
-        const Four four = *reinterpret_cast<const Four*>(row + dim);
-        for (int i = 0; i < 4; ++i) body(dim + i, T{four.values[i]});
+      if (reinterpret_cast<uintptr_t>(row) % 16 == 0) {
+        in_pieces<T, 32>(row, dim, body);
+        in_pieces<T, 4>(row, dim, body);
       }
     }
     for (; dim < dims; ++dim) body(dim, read<T>(index, dim));
+  }
+
+  template <class T, int kSize, class Body>
+  BARACUDA_INLINE void in_pieces(const float* row, int64_t& dim, const Body& body) const {
+    struct alignas(16) Piece {
+      float values[kSize];
+    };
+    for (; dim + kSize <= dims; dim += kSize) {
+      const Piece piece = *reinterpret_cast<const Piece*>(row + dim);
+      for (int i = 0; i < kSize; ++i) body(dim + i, T{piece.values[i]});
+    }
   }
 
   template <class T>
@@ -122,6 +130,7 @@ struct Inputs {
   bool cosine = false;
   double radius = 0;
   Cells cells = {};
+  bool compares_all_pairs = false;  // and so needs the points grouped by example, but no tree
 };
 
 // Why a periodic search cannot be made.

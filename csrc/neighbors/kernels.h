@@ -27,13 +27,14 @@ struct RadiusSearch {
                   Tuning::kMaxStashedEdges),
         status(workspace.take<Status>(1)),
         tile_totals(workspace.take<uint64_t>(tiles)),
+        late_totals(workspace.take<uint64_t>(tiles)),
         offsets(workspace.take<int64_t>(inputs.queries.count + 1)),
         stash(workspace.take<uint32_t>(tiles * tile_room)),
         stash_starts(workspace.take<uint32_t>(inputs.queries.count)),
         unstashed(workspace.take<uint32_t>(inputs.queries.count)),
         clouds(workspace, inputs) {}
 
-  // `status` and `tile_totals` start as zero.
+  // `status` and the totals start as zero.
   int64_t cleared_bytes() const {
     return reinterpret_cast<char*>(offsets) - reinterpret_cast<char*>(status);
   }
@@ -41,13 +42,17 @@ struct RadiusSearch {
   BARACUDA_INLINE uint64_t* tile_total_of(uint32_t index) const {
     return tile_totals + index / Tuning::kTileQueries;
   }
+  BARACUDA_INLINE uint64_t* late_total_of(uint32_t index) const {
+    return late_totals + index / Tuning::kTileQueries;
+  }
   BARACUDA_INLINE uint32_t* tile_stash_of(uint32_t index) const {
     return stash + index / Tuning::kTileQueries * tile_room;
   }
 
   int64_t tiles, tile_room;
   Status* status;
-  uint64_t* tile_totals;   // the edges of each tile of queries
+  uint64_t* tile_totals;   // the edges of each tile of queries that asked for room in the stash
+  uint64_t* late_totals;   // and its other edges
   int64_t* offsets;        // by index: each query's count or kUncounted, and later its first edge
   uint32_t* stash;         // [tile][tile_room], of keys
   uint32_t* stash_starts;  // by index: within the tile's part, or kNone
@@ -68,6 +73,18 @@ struct EdgeList {
   int32_t* shifts;  // only with cells
 };
 
+// The farthest of some points, or kNone if none is any distance away.
+template <class T>
+struct alignas(2 * sizeof(T)) Farthest {
+  T distance = 0;
+  uint32_t point = kNone;
+
+  // Points must come in ascending order.
+  BARACUDA_INLINE void consider(T other_distance, uint32_t other_point) {
+    if (other_distance > distance) distance = other_distance, point = other_point;
+  }
+};
+
 template <class T>
 struct Sampling {
   Sampling(Workspace& workspace, const Points& points, const Target& target)
@@ -76,13 +93,15 @@ struct Sampling {
                          points.values.dtype},
         grouping_buffers(workspace, grouping_problem, target),
         coordinates(workspace.take<T>(points.count * points.dims)),
-        distances(workspace.take<T>(points.count)) {}
+        distances(workspace.take<T>(points.count)),
+        of_blocks(workspace.take<Farthest<T>>(2 * target.multiprocessors)) {}
 
   Points points;
   RowProblem grouping_problem;
   GroupingBuffers grouping_buffers;
   T* coordinates;  // [dim][place]
   T* distances;    // by place: squared, to the nearest sample; negative if it cannot be chosen
+  Farthest<T>* of_blocks;  // two sets, where GPU blocks share an example
 
   Grouping grouping;  // of the points by example; absent without a batch
   Indices starts;     // may be absent

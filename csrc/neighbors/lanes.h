@@ -44,7 +44,9 @@ struct PerLane {
   BARACUDA_LANES T& operator[](int) { return own; }
   BARACUDA_LANES const T& operator[](int) const { return own; }
   BARACUDA_LANES T of(int lane) const { return __shfl_sync(kWholeWarp, own, lane); }
-  BARACUDA_LANES void set(int lane, T value) { own = lane == own_lane() ? value : own; }
+  BARACUDA_LANES void set(int lane, T value) {
+    if (lane == own_lane()) own = value;
+  }
 };
 
 template <class Body>
@@ -69,6 +71,9 @@ template <class Test>
 BARACUDA_LANES LaneMask lanes_where(const Test& test) {
   return __ballot_sync(kWholeWarp, test(own_lane()));
 }
+
+// Whether a step has set a flag in any lane. On the CPU, all lanes share the one flag.
+BARACUDA_LANES bool in_any_lane(bool flag) { return __any_sync(kWholeWarp, flag); }
 
 // For a test that is slow, or safe only in the lanes of `mask`.
 template <class Test>
@@ -144,6 +149,8 @@ BARACUDA_LANES LaneMask lanes_where(const Test& test) {
   for (int lane = 0; lane < kLanes; ++lane) mask |= static_cast<LaneMask>(test(lane)) << lane;
   return mask;
 }
+
+BARACUDA_LANES bool in_any_lane(bool flag) { return flag; }
 
 template <class Test>
 BARACUDA_LANES LaneMask lanes_among(LaneMask mask, const Test& test) {

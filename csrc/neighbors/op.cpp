@@ -156,6 +156,8 @@ std::tuple<Tensor, Tensor> nearest_neighbors(Tensor points, int64_t k, OptionalT
   inputs.cosine = metric == "cosine";
   if (!inputs.cosine && metric != "euclidean")
     fail(call.op, "metric must be euclidean or cosine, got ", metric);
+  inputs.compares_all_pairs =
+      call.stream.target.cuda && inputs.points.dims + inputs.cosine > NeighborTuning::kMaxTreeDims;
   operands.require_not_negative("k", k);
   const int64_t size = checked_elements(call.op, {inputs.queries.count, k});
   const Operand edges = call.allocate({2, size}, DType::kInt64);

@@ -43,9 +43,23 @@ BARACUDA_LANES void count_unstashed(const RadiusSearch<T>& search, uint32_t plac
   const int64_t count = std::min(counter.count(), search.max_neighbors);
   once([&] {
     search.offsets[ball.index()] = count;
-    add_atomically(search.tile_total_of(ball.index()), count);
+    add_atomically(search.late_total_of(ball.index()), count);
   });
 }
+
+// A query's keys: in a buffer if they are few and fit 32 bits, and otherwise where its sources go.
+struct KeyList {
+  uint32_t* narrow;
+  uint64_t* wide;
+
+  BARACUDA_LANES void put(int64_t rank, uint64_t key) const {
+    if (wide) {
+      wide[rank] = key;
+    } else {
+      narrow[rank] = key;
+    }
+  }
+};
 
 // Lists the keys of all a query's edges, in the order that it finds them.
 template <class T>
@@ -53,16 +67,18 @@ struct EdgeCollector {
   static constexpr bool kNarrows = false;
 
   const Ball<T>& ball;
-  uint64_t *next, *end;
+  KeyList keys;
+  uint32_t count, next = 0;
 
   BARACUDA_LANES bool reaches(T gap, uint32_t) const { return ball.reaches(gap); }
 
   BARACUDA_LANES bool visit(uint32_t leaf) {
     const Hits<T> hits = ball.hits_in(leaf);
-    each_lane_of(hits.lanes,
-                 [&](int lane, int rank) { next[rank] = ball.key_of(hits.indices[lane]); });
+    each_lane_of(hits.lanes, [&](int lane, int rank) {
+      keys.put(next + rank, ball.key_of(hits.indices[lane]));
+    });
     next += lane_count(hits.lanes);
-    return next < end;
+    return next < count;
   }
 };
 
@@ -99,7 +115,7 @@ struct EdgeSelector {
 // Lists the keys of the first `room` of the `count` edges that a query keeps.
 template <class T>
 BARACUDA_LANES void select_edges(const RadiusSearch<T>& search, Ball<T>& ball, int64_t count,
-                                 int64_t room, uint64_t* keys) {
+                                 int64_t room, const KeyList& keys) {
   bool by_distance = count == search.max_neighbors && !search.keeps_lowest_indices;
   // Where the list is cut short, a first turn only finds the worst edge that the query keeps.
   for (auto ceiling = Rank<T, uint64_t>::none();; by_distance = false) {
@@ -109,7 +125,7 @@ BARACUDA_LANES void select_edges(const RadiusSearch<T>& search, Ball<T>& ball, i
       selector.ranking.start(wanted - found);
       ball.search(selector);
       selector.ranking.finish([&](int rank, uint64_t key) {
-        if (wanted == room) keys[found + rank] = key;
+        if (wanted == room) keys.put(found + rank, key);
       });
     }
     if (wanted == room) return;
@@ -117,25 +133,27 @@ BARACUDA_LANES void select_edges(const RadiusSearch<T>& search, Ball<T>& ball, i
   }
 }
 
-// `buffer` is faster memory than the output, for up to `buffer_size` keys. The last argument of
-// `sort(keys, count, bits)` says how wide they are.
+// `buffer` holds kSharedEdges keys, and `sort(keys, count, bits)` takes those of either type.
 template <class T, class Sort>
 BARACUDA_LANES void write_unstashed(const RadiusSearch<T>& search, const EdgeList& out,
-                                    uint32_t place, uint64_t* buffer, int buffer_size,
-                                    const Sort& sort) {
+                                    uint32_t place, uint32_t* buffer, const Sort& sort) {
   Ball<T> ball(search.clouds, place);
   const EdgeRow<T> row(search, out, ball.index());
   if (row.room <= 0) return;
-  uint64_t* const keys =
-      row.room <= buffer_size ? buffer : reinterpret_cast<uint64_t*>(out.sources + row.begin);
+  const bool is_narrow = row.room <= NeighborTuning::kSharedEdges && ball.key_bits() <= 32;
+  const KeyList keys{buffer,
+                     is_narrow ? nullptr : reinterpret_cast<uint64_t*>(out.sources + row.begin)};
   if (row.room == row.count && row.count < search.max_neighbors) {
-    EdgeCollector<T> collector{ball, keys, keys + row.count};
+    EdgeCollector<T> collector{ball, keys, static_cast<uint32_t>(row.count)};
     ball.search(collector);
   } else {
     select_edges(search, ball, row.count, row.room, keys);
   }
-  sort(keys, row.room, ball.key_bits());
-  row.write(keys);
+  const auto finish = [&](auto* listed) {
+    sort(listed, row.room, ball.key_bits());
+    row.write(listed);
+  };
+  is_narrow ? finish(keys.narrow) : finish(keys.wide);
 }
 
 }  // namespace baracuda::neighbors

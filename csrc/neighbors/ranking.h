@@ -65,6 +65,9 @@ class Ranking {
   // The last entry of a round that filled its list, and otherwise none.
   BARACUDA_LANES Entry worst() const { return bound_; }
 
+  // All that differs between lanes.
+  BARACUDA_LANES PerLane<Entry>& entries() { return entries_; }
+
  private:
   PerLane<Entry> entries_;  // ascending
   Entry bound_;
@@ -74,44 +77,71 @@ class Ranking {
 
 #ifdef __CUDACC__
 
+BARACUDA_LANES uint32_t from_lane(uint32_t word, int lane) {
+  return __shfl_sync(kWholeWarp, word, lane);
+}
+template <class T, class Tag>
+BARACUDA_LANES Rank<T, Tag> from_lane(const Rank<T, Tag>& entry, int lane) {
+  return {__shfl_sync(kWholeWarp, entry.distance, lane), __shfl_sync(kWholeWarp, entry.tag, lane)};
+}
+
+// A step of a bitonic network, against the lane that differs in the bits of `apart`.
+BARACUDA_LANES void exchange(uint32_t& word, int apart, bool keeps_less) {
+  const uint32_t other = __shfl_xor_sync(kWholeWarp, word, apart);
+  word = keeps_less ? min(word, other) : max(word, other);
+}
+template <class T, class Tag>
+BARACUDA_LANES void exchange(Rank<T, Tag>& entry, int apart, bool keeps_less) {
+  const Rank<T, Tag> other{__shfl_xor_sync(kWholeWarp, entry.distance, apart),
+                           __shfl_xor_sync(kWholeWarp, entry.tag, apart)};
+  if ((other < entry) == keeps_less) entry = other;
+}
+
+template <class Value>
+BARACUDA_LANES Value descending_over_lanes(Value value) {
+#pragma unroll
+  for (int top = 0; top < kLaneBits; ++top) {
+#pragma unroll
+    for (int bit = top; bit >= 0; --bit)  // The first step of a merge mirrors the second run.
+      exchange(value, bit == top ? (2 << bit) - 1 : 1 << bit, own_lane() >> bit & 1);
+  }
+  return value;
+}
+
+// The same, in a third of the instructions unless two distances are very close: it first sorts
+// words that hold the top of a distance above its lane.
+template <class T, class Tag>
+BARACUDA_LANES Rank<T, Tag> worst_first(const Rank<T, Tag>& entry) {
+  const uint32_t top = entry.distance >> (8 * sizeof(T) - 32);
+  const uint32_t word = descending_over_lanes((top & ~(kLanes - 1u)) | own_lane());
+  const Rank<T, Tag> sorted = from_lane(entry, word % kLanes);
+  const bool rises = sorted < from_lane(sorted, min(own_lane() + 1, kLanes - 1));
+  return in_any_lane(rises) ? descending_over_lanes(sorted) : sorted;
+}
+
 template <class T, class Tag>
 template <class EntryOf>
 BARACUDA_LANES void Ranking<T, Tag>::offer(LaneMask mask, const EntryOf& entry_of) {
   if (!mask) return;
   const int lane = own_lane();
-  const auto from = [](const Entry& entry, int source) {
-    return Entry{__shfl_sync(kWholeWarp, entry.distance, source),
-                 __shfl_sync(kWholeWarp, entry.tag, source)};
-  };
   Entry& own = entries_.own;
   Entry fresh = has_lane(mask, lane) ? entry_of(lane) : Entry::none();
   if (fresh < floor_) fresh = Entry::none();
   mask = __ballot_sync(kWholeWarp, fresh < bound_);
   if (lane_count(mask) <= NeighborTuning::kMaxInsertions) {
     for (; mask; mask &= mask - 1) {
-      const Entry entry = from(fresh, first_lane(mask)), before = from(own, lane - 1);
+      const Entry entry = from_lane(fresh, first_lane(mask)), before = from_lane(own, lane - 1);
       const Entry incoming = (lane > 0) & (entry < before) ? before : entry;
       own = entry < own ? incoming : own;
     }
   } else {
-    const auto exchange = [&](Entry& entry, int distance, bool keeps_less) {
-      const Entry other = from(entry, lane ^ distance);
-      if ((other < entry) == keeps_less) entry = other;
-    };
-    // A bitonic sort into descending order. The lesser of each pair are then the best 32, and rise
-    // and fall, so one more merge sorts them.
-#pragma unroll
-    for (int bits = 1; bits <= kLaneBits; ++bits) {
-#pragma unroll
-      for (int bit = bits - 1; bit >= 0; --bit) {
-        exchange(fresh, 1 << bit, (lane >> bit ^ lane >> bits) & 1);
-      }
-    }
+    // The lesser of each pair are the best 32, and rise and fall, so one more merge sorts them.
+    fresh = worst_first(fresh);
     if (fresh < own) own = fresh;
 #pragma unroll
     for (int bit = kLaneBits - 1; bit >= 0; --bit) exchange(own, 1 << bit, !(lane >> bit & 1));
   }
-  bound_ = from(own, size_ - 1);
+  bound_ = from_lane(own, size_ - 1);
 }
 
 #else

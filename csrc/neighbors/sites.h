@@ -14,6 +14,9 @@ struct Site {
   BARACUDA_INLINE static Site of(uint32_t index, uint32_t example) {
     return {{}, index, uint64_t{example} << 32};
   }
+  // In place of a curve, for sites whose boxes would spare no work.
+  BARACUDA_INLINE void order_by_index() { key |= index + 1; }
+  BARACUDA_INLINE bool has_order() const { return static_cast<uint32_t>(key); }
   // kNone if the point is skipped or not finite.
   BARACUDA_INLINE uint32_t example() const { return key >> 32; }
 };

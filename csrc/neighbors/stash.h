@@ -2,7 +2,7 @@
 // and they wait in a stash until their offset is known.
 //
 // A query is left to radius.h if it has over three dims, keys of over 32 bits, or too many edges
-// for the stash or for its cap.
+// for the stash or for its cap. The last kind is mostly counted here, which spares it a walk.
 #pragma once
 
 #include "neighbors/ball.h"
@@ -19,24 +19,25 @@ struct StashCollector {
 
   const Ball<T>& ball;
   uint32_t* keys;
-  int limit, count = 0;
-  PerLane<T> farthest = {};
+  int limit, most;  // Past the first it only counts, and past the second it stops.
+  int count = 0;
+  bool was_unsure = false;
 
   BARACUDA_LANES bool reaches(T gap, uint32_t) const { return ball.reaches(gap); }
 
   BARACUDA_LANES bool visit(uint32_t leaf) {
     const Hits<T> hits = ball.template likely_hits_in<false>(leaf);
     each_lane_of(hits.lanes, [&](int lane, int rank) {
-      keys[count + rank] = ball.template key_of<uint32_t>(hits.indices[lane]);
-      farthest[lane] = larger(farthest[lane], hits.distances[lane]);
+      if (count <= limit) keys[count + rank] = ball.template key_of<uint32_t>(hits.indices[lane]);
+      was_unsure |= ball.is_unsure(hits.distances[lane]);
     });
     count += lane_count(hits.lanes);
-    return count <= limit;
+    return count <= most;
   }
 
   // Drops the keys that are just outside. Few queries have any that could be.
   BARACUDA_LANES void settle() {
-    if (!lanes_where([&](int lane) { return ball.is_unsure(farthest[lane]); })) return;
+    if (!in_any_lane(was_unsure)) return;
     int kept = 0;
     for (int first = 0; first < count; first += kLanes) {
       PerLane<uint32_t> batch;
@@ -59,14 +60,17 @@ BARACUDA_LANES void stash_edges(const RadiusSearch<T>& search, uint32_t place, u
   Ball<T> ball(search.clouds, place);
   const uint32_t index = ball.index();
   constexpr int kMost = NeighborTuning::kMaxStashedEdges;
+  constexpr int kMostCounted = NeighborTuning::kEdgesBetweenReports;
   const int cap = search.max_neighbors < kMost ? search.max_neighbors : kMost;
-  StashCollector<T> collector{ball, buffer, search.keeps_lowest_indices ? kMost : cap};
+  const int limit = search.keeps_lowest_indices ? kMost : cap;
+  const int most = std::clamp<int64_t>(search.max_neighbors, limit, kMostCounted);
+  StashCollector<T> collector{ball, buffer, limit, most};
   const bool is_narrow = !search.clouds.points.is_wide && ball.key_bits() <= 32;
   if (is_narrow) ball.search(collector);
 
   int64_t count = kUncounted;
   uint32_t start = kNone;
-  if (is_narrow && collector.count <= collector.limit) {
+  if (is_narrow && collector.count <= limit) {
     collector.settle();
     count = collector.count < cap ? collector.count : cap;
     const uint64_t claimed = count > 0 ? claim(search.tile_total_of(index), count) : 0;
@@ -76,6 +80,10 @@ BARACUDA_LANES void stash_edges(const RadiusSearch<T>& search, uint32_t place, u
       uint32_t* const stash = search.tile_stash_of(index) + start;
       share_out(0, count, [&](int64_t rank) { stash[rank] = buffer[rank]; });
     }
+  } else if (is_narrow && !in_any_lane(collector.was_unsure) &&
+             (collector.count <= most || collector.count >= search.max_neighbors)) {
+    count = std::min<int64_t>(collector.count, search.max_neighbors);
+    once([&] { add_atomically(search.late_total_of(index), count); });
   }
   once([&] {
     search.offsets[index] = count;

@@ -11,6 +11,9 @@ struct NeighborTuning {
   static constexpr int kRunSites = 1024;
   static constexpr int64_t kMaxMergeSearches = 1 << 21;
 
+  // On the CPU, an example of up to this many points gains less from the curve than it costs.
+  static constexpr int kMaxUnsortedSites = 96;
+
   // With more dims, boxes around the first three prune too little, so a GPU compares all pairs.
   static constexpr int kMaxTreeDims = 6;
   // It then loads coordinates this many dims before it needs them.
@@ -22,8 +25,8 @@ struct NeighborTuning {
   // unless a capacity says how many to expect.
   static constexpr int kMaxStashedEdges = 256;
   static constexpr int kMeanStashedEdges = 64;
-  // Other queries' edges are sorted in shared memory up to this many, and otherwise in the output.
-  static constexpr int kSharedEdges = 1024;
+  // Other queries' edges are sorted in a buffer up to this many, and otherwise in the output.
+  static constexpr int kSharedEdges = 1152;
   // A query adds its count to the running total after each so many edges.
   static constexpr int kEdgesBetweenReports = 2048;
   // A tile of queries shares a part of the stash, and one block turns its counts into offsets.
@@ -31,6 +34,8 @@ struct NeighborTuning {
 
   // A thread of the farthest-point kernel holds this many bytes of each coordinate in registers.
   static constexpr int kHeldBytes = 32;
+  // Blocks share examples with more coordinates than this, which repay a barrier across the card.
+  static constexpr int64_t kMaxUnsharedCoordinates = 3 << 14;
 };
 
 }  // namespace baracuda

@@ -81,9 +81,15 @@ BARACUDA_LANES bool walk(const Cloud<T>& cloud, const Query<T>& query, Visitor& 
   const int top = (bit_width((first ^ last) >> kLaneBits | 1) - 1) / kLaneBits;
   int level = top;
   uint32_t group = first >> kLaneBits * (top + 1) >> kLaneBits;
-  PerLane<LaneMask> left{};  // lane l holds the nodes of level l that are still to be entered
+  PerLane<LaneMask> left;  // lane l holds the nodes of level l that are still to be entered
   LaneMask pending = ~LaneMask{0};
-  for (bool is_new = true;;) {
+  bool is_new = true;
+  if (!Visitor::kNarrows && top == 0 && last / kLanes - first / kLanes < 2) {
+    // Testing the boxes would cost as much as testing their sites.
+    pending = LaneMask{1} << first / kLanes % kLanes | LaneMask{1} << last / kLanes % kLanes;
+    is_new = false;
+  }
+  for (;;) {
     const int shift = kLaneBits * (level + 1);
     PerLane<T> gaps;
     PerLane<uint32_t> least_indices;

@@ -34,6 +34,25 @@ def test_one_large_example_among_many_small_ones(device):
     check_farthest(device, grid_points(3000), 6, batch=batch, num_examples=300)
 
 
+@pytest.mark.parametrize("dims", [3, 20])
+def test_large_examples_beside_ones_that_run_out(device, dims):
+    """Example 1 has three points, 2 is empty, and 3 is copies of one point."""
+    batch = 3 * (torch.rand(70_000) < 0.3)
+    points = grid_points(len(batch), dims) * (batch == 0).unsqueeze(1)
+    points[:3, 0], batch[-3:] = math.nan, 1
+    start = torch.tensor([0, len(batch) - 2, 5, -1])
+    check_farthest(device, points, 8, batch=batch, num_examples=4, start=start)
+
+
+def test_large_examples_are_sampled_in_a_cuda_graph(cuda):
+    points, graph = torch.rand(100_000, 3, device=cuda), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        samples = bt.farthest_points(points, 20)
+    points.normal_()
+    graph.replay()
+    assert torch.equal(samples.cpu(), bt.farthest_points(points.cpu(), 20))
+
+
 def test_starts(device):
     """Those of the last three examples are in another, out of range, and not finite."""
     points, batch = grid_points(500), torch.arange(500) % 5

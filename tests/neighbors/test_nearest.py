@@ -48,12 +48,26 @@ def test_cosine(device, dims):
 
 
 @pytest.mark.parametrize("first", [0, 1])
-def test_rows_that_are_read_four_coordinates_at_a_time(device, first):
+def test_rows_that_are_read_several_coordinates_at_a_time(device, first):
     """Every fourth row is aligned, and two coordinates are left over."""
-    table = grid_points(200, 11)
-    table[::9, 6], table[4::25, 9] = math.nan, math.inf
-    found = bt.nearest_neighbors(table.to(device)[:, first : first + 10], 5)
-    assert torch.equal(found.edge_index.cpu(), nearest(table[:, first : first + 10], 5)[0])
+    table = grid_points(200, 43)
+    table[::9, 6], table[::11, 35], table[4::25, 41] = math.nan, math.nan, math.inf
+    found = bt.nearest_neighbors(table.to(device)[:, first : first + 42], 5)
+    assert torch.equal(found.edge_index.cpu(), nearest(table[:, first : first + 42], 5)[0])
+
+
+@pytest.mark.parametrize("dims", [1, 8])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_distances_that_differ_only_in_their_last_bits(device, dims, dtype):
+    points = torch.zeros(300, dims, dtype=dtype)
+    points[:, 0] = 1 + torch.randperm(300) * torch.finfo(dtype).eps
+    check_nearest(device, points, 20, queries=torch.zeros(1, dims, dtype=dtype))
+
+
+@pytest.mark.parametrize(("k", "loop"), [(1, False), (31, False), (32, True)])
+def test_wide_points_in_examples_that_come_one_after_another(device, k, loop):
+    batch = torch.repeat_interleave(torch.tensor([3, 700, 0, 31, 500, 130]))
+    check_nearest(device, grid_points(len(batch), 12), k, batch=batch, loop=loop)
 
 
 def test_cosine_ignores_lengths_that_would_overflow(device):

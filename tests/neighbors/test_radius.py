@@ -68,13 +68,22 @@ def test_dtypes_dims_and_strides(device, dtype, dims):
 
 
 @pytest.mark.parametrize(
-    "count", [0, 1, 2, 32, 33, 64, 65, 66, 256, 257, 258, 1024, 1025, 2100, 4097]
+    "count", [0, 1, 2, 32, 33, 64, 65, 66, 129, 256, 257, 258, 385, 641, 1152, 1153, 2049, 4097]
 )
 def test_lists_either_side_of_each_threshold(device, count):
     points = torch.randn(count, 3)
     check_radius(device, points, 99, queries=torch.zeros(2, 3))
     if count < 3000:
         check_radius(device, points, 99 if count < 300 else 0.4)
+
+
+@pytest.mark.parametrize("sizes", [[25] * 50, [96, 1, 0, 33], [5, 97, 64, 300, 2]], ids=len)
+def test_examples_that_come_one_after_another(device, sizes):
+    """Skipped points come last."""
+    batch = torch.repeat_interleave(torch.tensor([*sizes, 200]))
+    points, options = grid_points(len(batch), 3, 9), {"batch": batch, "num_examples": len(sizes)}
+    check_radius(device, points, 4, **options)
+    check_radius(device, points, 4, queries=points[::7] + 1, query_batch=batch[::7], **options)
 
 
 @pytest.mark.parametrize("max_neighbors", [None, 0, 1, 5, 32, 33, 300])

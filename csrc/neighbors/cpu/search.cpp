@@ -15,6 +15,7 @@ constexpr int64_t kQueryElements = 512;  // about what a query costs
 
 // Places each key by counting the lesser ones, which needs no branch.
 void sort_few(uint32_t* keys, int count) {
+  if (std::is_sorted(keys, keys + count)) return;
   constexpr int kBatch = 16;
   int32_t words[kStashBufferSize], ranks[kStashBufferSize];
   for (int i = 0; i < round_up(count, kBatch); ++i) words[i] = i < count ? keys[i] ^ INT32_MIN : 0;
@@ -30,10 +31,11 @@ void sort_few(uint32_t* keys, int count) {
 }
 
 // By digits, if the keys are few enough for a copy on the stack and enough to repay a pass.
-void sort_many(uint64_t* keys, int64_t count, int bits) {
+template <class Key>
+void sort_many(Key* keys, int64_t count, int bits) {
   constexpr int kDigitBits = 8, kDigits = 1 << kDigitBits, kLeast = 64, kMost = 4096;
   if (count < kLeast || count > kMost) return std::sort(keys, keys + count);
-  uint64_t spare[kMost], *from = keys, *to = spare;
+  Key spare[kMost], *from = keys, *to = spare;
   for (int shift = 0; shift < bits; shift += kDigitBits, std::swap(from, to)) {
     int starts[kDigits] = {};
     for (int i = 0; i < count; ++i) ++starts[(from[i] >> shift) % kDigits];
@@ -70,7 +72,8 @@ void write_edges(const RadiusSearch<T>& search, const EdgeList& out) {
   fused_for(search.clouds.queries.count, NeighborTuning::kMeanStashedEdges,
             [&](int64_t index) { write_stashed(search, out, index); });
   fused_for(search.status->unstashed, kQueryElements, [&](int64_t i) {
-    write_unstashed(search, out, search.unstashed[i], nullptr, 0,
+    uint32_t keys[NeighborTuning::kSharedEdges];
+    write_unstashed(search, out, search.unstashed[i], keys,
                     [](auto... arguments) { sort_many(arguments...); });
   });
   for (int64_t edge = search.status->edges; edge < out.capacity; ++edge) pad_edge(out, edge);

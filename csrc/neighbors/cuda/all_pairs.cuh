@@ -45,27 +45,50 @@ __device__ __forceinline__ void sum_tile(const T* queries, const T* sites, int64
 // list. They wait until there are about 32, and one merge then takes them all.
 template <class T>
 struct Shortlist {
-  NearestRow<T> rows[kLanes];  // each lane's part
-  Rank<T, uint32_t> waiting[kLanes];
+  NearestRow<T> row;  // but for its entries
+  Rank<T, uint32_t> entries[kLanes], waiting[kLanes];
   uint32_t excluded;
+
+  // Calls `body` with each lane's view of the row.
+  template <class Body>
+  __device__ __forceinline__ void update(const Body& body) {
+    __syncwarp();
+    NearestRow<T> held = row;
+    held.ranking.entries().own = entries[own_lane()];
+    body(held);
+    entries[own_lane()] = held.ranking.entries().own;
+    __syncwarp();
+    once([&] { row = held; });
+    __syncwarp();
+  }
 
   // Returns the distance that a site must now reach.
   __device__ __noinline__ T merge(int count) {
-    __syncwarp();
-    auto ranking = rows[own_lane()].ranking;
-    const auto entry = waiting[own_lane()];
-    ranking.offer(__ballot_sync(kWholeWarp, own_lane() < count && entry.tag != excluded),
-                  [&](int) { return entry; });
-    rows[own_lane()].ranking = ranking;
-    __syncwarp();
-    return ranking.worst().is_none() ? kInfinity<T> : bit_cast<T>(ranking.worst().distance);
+    Rank<T, uint32_t> worst;
+    update([&](NearestRow<T>& held) {
+      const auto entry = waiting[own_lane()];
+      held.ranking.offer(__ballot_sync(kWholeWarp, own_lane() < count && entry.tag != excluded),
+                         [&](int) { return entry; });
+      worst = held.ranking.worst();
+    });
+    return worst.is_none() ? kInfinity<T> : bit_cast<T>(worst.distance);
   }
 };
 
-// Offers all the sites of `range` to the queries from `first` that `asking` has a bit for.
+// A distance that the best `count` of a tile's sites do not exceed. Each lane's nearest is a
+// different site, so the lanes vouch for up to 32.
+template <class T>
+__device__ __forceinline__ T bound_for_best(T lane_least, int count) {
+  const uint32_t bits = bit_cast<uint32_t>(__double2float_ru(fmin(lane_least, kInfinity<T>)));
+  return bit_cast<float>(from_lane(descending_over_lanes(bits), kLanes - count));
+}
+
+// Offers all the sites of `range` to the queries from `first` that `asking` has a bit for. All
+// rounds together need their best `wanted`.
 template <class T>
 __device__ __forceinline__ void compare_all(const Clouds<T>& clouds, uint32_t first,
-                                            LaneMask asking, Range range, Shortlist<T>* lists) {
+                                            LaneMask asking, Range range, int64_t wanted,
+                                            Shortlist<T>* lists) {
   const Cloud<T>& points = clouds.points;
   T bounds[kTileQueries];
   int waiting[kTileQueries] = {};
@@ -90,14 +113,27 @@ __device__ __forceinline__ void compare_all(const Clouds<T>& clouds, uint32_t fi
     }
     sum_tile(clouds.queries.coordinates_at(first), points.coordinates_at(readable), points.dims,
              sums);
+    T least[kTileQueries];
 #pragma unroll
     for (int q = 0; q < kTileQueries; ++q) {
+      least[q] = sums[q][0];
+#pragma unroll
+      for (int s = 1; s < kLaneSites; ++s) least[q] = fmin(least[q], sums[q][s]);
+    }
+    if (turn == 0 && wanted <= kLanes) {
+#pragma unroll
+      for (int q = 0; q < kTileQueries; ++q)
+        bounds[q] = fmin(bounds[q], bound_for_best(least[q], wanted));
+    }
+#pragma unroll
+    for (int q = 0; q < kTileQueries; ++q) {
+      if (!in_any_lane(least[q] <= bounds[q])) continue;
 #pragma unroll
       for (int s = 0; s < kLaneSites; ++s) {
         const bool reaches = sums[q][s] <= bounds[q];
         const LaneMask lanes = __ballot_sync(kWholeWarp, reaches);
         if (waiting[q] + lane_count(lanes) > kLanes) {
-          bounds[q] = lists[q].merge(waiting[q]);
+          bounds[q] = fmin(bounds[q], lists[q].merge(waiting[q]));
           waiting[q] = 0;
         }
         const int slot = waiting[q] + lane_count(lanes & ((1u << own_lane()) - 1));
@@ -123,9 +159,10 @@ __global__ __launch_bounds__(kPairWarps<T>* kLanes,
   const bool has_query = own_lane() < kTileQueries && first + own_lane() < queries.count;
   const Site<T> site = has_query ? queries.sites[first + own_lane()] : Site<T>::of(kNone, kNone);
   const PerLane<uint32_t> examples{site.example()}, indices{site.index};
-  for (int q = 0; q < kTileQueries; ++q) lists[q].rows[own_lane()] = {};
-  if (own_lane() < kTileQueries)
+  if (own_lane() < kTileQueries) {
+    lists[own_lane()].row = {};
     lists[own_lane()].excluded = clouds.inputs.skips_own_index ? site.index : kNone;
+  }
   for (LaneMask left = __ballot_sync(kWholeWarp, has_query); left;) {
     const int leader = first_lane(left);
     const Range range = queries.ranges[first + leader];
@@ -133,11 +170,14 @@ __global__ __launch_bounds__(kPairWarps<T>* kLanes,
     left &= ~asking;
     while (asking) {
       for (LaneMask rest = asking; rest; rest &= rest - 1)
-        lists[first_lane(rest)].rows[own_lane()].start_round(args);
-      if (range.begin < range.end) compare_all(clouds, first, asking, range, lists);
+        lists[first_lane(rest)].update([&](NearestRow<T>& row) { row.start_round(args); });
+      if (range.begin < range.end)
+        compare_all(clouds, first, asking, range, args.k + clouds.inputs.skips_own_index, lists);
       for (LaneMask rest = asking; rest; rest &= rest - 1) {
         const int q = first_lane(rest);
-        const bool goes_on = lists[q].rows[own_lane()].finish_round(args, indices.of(q));
+        bool goes_on;
+        lists[q].update(
+            [&](NearestRow<T>& row) { goes_on = row.finish_round(args, indices.of(q)); });
         if (!__any_sync(kWholeWarp, goes_on)) asking &= ~(1u << q);
       }
     }

@@ -20,10 +20,10 @@ __global__ void locate_points(const __grid_constant__ Inputs inputs,
 }
 
 // A block completes the keys of a run, and sorts it. What moves is a word for each site: the top of
-// its key, above its slot in shared memory.
+// its key, above its slot in shared memory. Sites that go `by_index` are mostly in order already.
 template <class T>
 __global__ __launch_bounds__(kRunThreads) void sort_runs(const Site<T>* from, Site<T>* to,
-                                                         uint32_t total) {
+                                                         uint32_t total, bool by_index) {
   await_earlier_kernels();
   __shared__ Site<T> run[kRunSites];
   __shared__ union {
@@ -33,21 +33,26 @@ __global__ __launch_bounds__(kRunThreads) void sort_runs(const Site<T>* from, Si
   const uint32_t begin = blockIdx.x * kRunSites;
   const int count = min(total - begin, uint32_t{kRunSites});
   for (int i = threadIdx.x; i < count; i += kRunThreads) run[i] = from[begin + i];
-  if (threadIdx.x < kLanes) {
+  if (threadIdx.x < kLanes && !by_index) {
     const Grid<T> around = Grid<T>::around(from, total);
     once([&] { shared.grid = around; });
   }
   __syncthreads();
-  const Grid<T> grid = shared.grid;
+  const Grid<T> grid = by_index ? Grid<T>{} : shared.grid;
   __syncthreads();
   for (int i = threadIdx.x; i < count; i += kRunThreads) {
-    grid.place(run[i]);
+    by_index ? run[i].order_by_index() : grid.place(run[i]);
     shared.words[i] = run[i].key / kRunSites * kRunSites + i;
   }
   const auto less = [&](uint64_t a, uint64_t b) {
     return (a ^ b) >= kRunSites ? a < b : precedes(run[a % kRunSites], run[b % kRunSites]);
   };
-  bitonic_sort(shared.words, count, threadIdx.x, kRunThreads, less, [] { __syncthreads(); });
+  __syncthreads();
+  bool descends = !by_index;
+  for (int i = threadIdx.x + 1; i < count && !descends; i += kRunThreads)
+    descends = run[i].key < run[i - 1].key;
+  if (__syncthreads_or(descends))
+    bitonic_sort(shared.words, count, threadIdx.x, kRunThreads, less, [] { __syncthreads(); });
   for (int i = threadIdx.x; i < count; i += kRunThreads)
     to[begin + i] = run[shared.words[i] % kRunSites];
 }
@@ -80,13 +85,23 @@ __global__ void merge_runs(const Site<T>* __restrict__ from, Site<T>* __restrict
   to[first + rank] = site;
 }
 
-// In these two, a warp owns a node. Their number is a multiple of a block's warps.
+// In these two, a warp owns a node. Their number is a multiple of a block's warps. The first also
+// finds each query's range among the sorted sites of `searched`.
 template <class T>
 __global__ void pack_leaves(const __grid_constant__ Inputs inputs,
                             const __grid_constant__ Cloud<T> cloud,
                             const __grid_constant__ Cloud<T> searched) {
   await_earlier_kernels();
-  pack_leaf(inputs, cloud, searched, own_warp());
+  pack_leaf(inputs, cloud, own_warp());
+  const int64_t place = global_thread();
+  if (place >= cloud.count || !(cloud.roles & kAsking)) return;
+  const auto first_of = [&](uint32_t example) {
+    return count_before(searched.sites, searched.count,
+                        [&](const Site<T>& other) { return other.example() < example; });
+  };
+  const uint32_t example = cloud.sites[place].example();
+  cloud.ranges[place] =
+      example == kNone ? Range{} : Range{first_of(example), first_of(example + 1)};
 }
 
 template <class T>
@@ -109,7 +124,8 @@ void build(const Stream& stream, const Inputs& inputs, const Cloud<T>& cloud,
   if (merges % 2) std::swap(from, to);
 
   launch_threads(stream, locate_points<T>, count, inputs, cloud, to, status);
-  launch(stream, sort_runs<T>, ceil_div(count, kRunSites), kRunThreads, 0, to, from, count);
+  launch(stream, sort_runs<T>, ceil_div(count, kRunSites), kRunThreads, 0, to, from, count,
+         inputs.compares_all_pairs);
   for (; merges > 0; --merges, std::swap(from, to)) {
     const int way_bits = ceil_div(all_bits - run_bits, merges);
     launch(stream, merge_runs<T>, cloud.nodes(0), std::min(1 << way_bits, kMaxMergeWarps) * kLanes,
@@ -117,7 +133,7 @@ void build(const Stream& stream, const Inputs& inputs, const Cloud<T>& cloud,
     run_bits += way_bits;
   }
   launch_threads(stream, pack_leaves<T>, cloud.padded_nodes(0) * kLanes, inputs, cloud, searched);
-  for (int level = 1; level < cloud.levels; ++level) {
+  for (int level = 1; level < cloud.levels && !inputs.compares_all_pairs; ++level) {
     launch_threads(stream, enclose_groups<T>, cloud.padded_nodes(level) * kLanes, cloud, level);
   }
 }

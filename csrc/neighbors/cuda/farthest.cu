@@ -1,5 +1,7 @@
 // Farthest-point sampling on the GPU. Each sample depends on the one before, so a block owns an
-// example, and a sample costs one barrier.
+// example, and a sample costs one barrier. A few large examples are each shared by several blocks.
+#include <cooperative_groups.h>
+
 #include "neighbors/farthest.h"
 
 namespace baracuda::gpu {
@@ -12,23 +14,12 @@ constexpr int kMaxThreads = 1024;
 template <class T>
 constexpr int kHeld = NeighborTuning::kHeldBytes / sizeof(T);
 
-// The farthest of some points, or kNone if none is any distance away.
 template <class T>
-struct alignas(2 * sizeof(T)) Farthest {
-  T distance = 0;
-  uint32_t point = kNone;
-
-  // Points must come in ascending order.
-  __device__ __forceinline__ void consider(T other_distance, uint32_t other_point) {
-    if (other_distance > distance) distance = other_distance, point = other_point;
-  }
-
-  __device__ __forceinline__ Farthest of_warp() const {
-    using Bits = BitsOf<T>;
-    const T most = bit_cast<T>(~least_of(PerLane<Bits>{~bit_cast<Bits>(distance)}));
-    return {most, least_of(PerLane<uint32_t>{distance == most ? point : kNone})};
-  }
-};
+__device__ __forceinline__ Farthest<T> across_warp(const Farthest<T>& own) {
+  using Bits = BitsOf<T>;
+  const T most = bit_cast<T>(~least_of(PerLane<Bits>{~bit_cast<Bits>(own.distance)}));
+  return {most, least_of(PerLane<uint32_t>{own.distance == most ? own.point : kNone})};
+}
 
 // A block's shared memory, which the coordinates of a held example follow.
 template <class T>
@@ -37,17 +28,20 @@ struct Exchange {
   Farthest<T> of_warps[2][kLanes];
   int64_t taken;
 
-  __device__ __forceinline__ uint32_t farthest_point(const Farthest<T>& own, int turn) {
-    const Farthest<T> of_warp = own.of_warp();
+  __device__ __forceinline__ static Exchange& of_block() {
+    extern __shared__ uint4 shared[];
+    return *reinterpret_cast<Exchange*>(shared);
+  }
+
+  __device__ __forceinline__ Farthest<T> across_block(const Farthest<T>& own, int turn) {
+    const Farthest<T> of_warp = across_warp(own);
     if (own_lane() == 0) of_warps[turn % 2][threadIdx.x / kLanes] = of_warp;
     __syncthreads();
-    const Farthest<T> of_lane = of_warps[turn % 2][own_lane()];
-    return of_lane.of_warp().point;
+    return across_warp(Farthest<T>{of_warps[turn % 2][own_lane()]});
   }
 };
 
-// These two return the number of samples. Here each of `threads` threads holds its points in
-// registers.
+// Returns the number of samples. Each of `threads` threads holds its points in registers.
 template <class T>
 __device__ __forceinline__ int64_t sample_held(const SampledExample<T>& example, int dims,
                                                int count, uint32_t sample, int threads,
@@ -81,28 +75,37 @@ __device__ __forceinline__ int64_t sample_held(const SampledExample<T>& example,
       farthest.consider(distances[i], i);
     }
     if (farthest.point != kNone) farthest.point = farthest.point * threads + threadIdx.x;
-    sample = exchange.farthest_point(farthest, taken);
+    sample = exchange.across_block(farthest, taken).point;
   }
   return taken;
 }
 
-// And here it reads them again for each sample, a few at a time.
+// One thread's part of an example that stays in memory.
 template <class T>
-__device__ __forceinline__ int64_t sample_streamed(const SampledExample<T>& example, int64_t dims,
-                                                   int64_t count, uint32_t sample,
-                                                   Exchange<T>& exchange) {
-  constexpr int kBatch = 4;
-  int64_t taken = 0;
-  for (; sample != kNone && taken < count; ++taken) {
-    if (threadIdx.x == 0) example.samples[taken] = sample;
+struct Share {
+  const SampledExample<T>& example;
+  int thread, threads;
+
+  // Returns its first finite point.
+  __device__ __forceinline__ Farthest<T> load() const {
+    Farthest<T> first;
+    for (int64_t point = thread; point < example.size; point += threads)
+      first.consider(example.load(point), point);
+    return first;
+  }
+
+  // Records the sample, and brings the distances up to date with it, a few at a time.
+  __device__ __forceinline__ Farthest<T> take(uint32_t sample, int64_t taken, int64_t dims) const {
+    constexpr int kBatch = 4;
+    if (thread == 0) example.samples[taken] = sample;
     Farthest<T> farthest;
-    for (int64_t first = threadIdx.x; first < example.size; first += kBatch * blockDim.x) {
+    for (int64_t first = thread; first < example.size; first += kBatch * threads) {
       uint32_t points[kBatch];
       T sums[kBatch] = {}, before[kBatch];
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
         // Past the end, the first point is taken again, which changes nothing.
-        points[i] = first + i * blockDim.x < example.size ? first + i * blockDim.x : first;
+        points[i] = first + i * threads < example.size ? first + i * threads : first;
         before[i] = example.distances[points[i]];
       }
 #pragma unroll 3
@@ -118,32 +121,37 @@ __device__ __forceinline__ int64_t sample_streamed(const SampledExample<T>& exam
         farthest.consider(min(sums[i], before[i]), points[i]);
       }
     }
-    sample = exchange.farthest_point(farthest, taken % 2);
+    return farthest;
   }
-  return taken;
+};
+
+// The last step, for the `threads` threads that are left of one block.
+template <class T>
+__device__ __forceinline__ void finish(const SampledExample<T>& example, int64_t count,
+                                       int64_t taken, int threads, Exchange<T>& exchange) {
+  if (threadIdx.x == 0) exchange.taken = example.take_copies(taken);
+  __syncthreads();
+  for (int64_t i = threadIdx.x; i < count; i += threads) example.finish(i, exchange.taken);
 }
 
 template <class T>
 __global__ __launch_bounds__(kMaxThreads) void sample_examples(
     const __grid_constant__ Sampling<T> sampling, uint32_t max_held) {
   await_earlier_kernels();
-  extern __shared__ uint4 shared[];
-  Exchange<T>& exchange = *reinterpret_cast<Exchange<T>*>(shared);
+  Exchange<T>& exchange = Exchange<T>::of_block();
   const SampledExample<T> example(sampling, blockIdx.x);
   if (threadIdx.x < kLanes)
     exchange.of_warps[0][threadIdx.x] = exchange.of_warps[1][threadIdx.x] = {};
-  Farthest<T> first;
-  for (int64_t point = threadIdx.x; point < example.size; point += blockDim.x) {
-    first.consider(example.load(point), point);
-  }
+  int threads = blockDim.x;
+  const Share<T> share{example, static_cast<int>(threadIdx.x), threads};
+  const Farthest<T> first = share.load();
   __syncthreads();
   uint32_t sample = example.given_start();
-  const uint32_t first_finite = exchange.farthest_point(first, 1);
+  const uint32_t first_finite = exchange.across_block(first, 1).point;
   if (sample == kNone) sample = first_finite;
 
   const int64_t dims = sampling.points.dims;
-  int threads = blockDim.x;
-  int64_t taken;
+  int64_t taken = 0;
   if (example.size <= max_held) {
     __syncthreads();
     // Warps without points leave, so that no barrier waits for them.
@@ -153,17 +161,68 @@ __global__ __launch_bounds__(kMaxThreads) void sample_examples(
     taken = sample_held(example, dims, min(sampling.count, int64_t{example.size}), sample, threads,
                         exchange);
   } else {
-    taken = sample_streamed(example, dims, sampling.count, sample, exchange);
+    for (; sample != kNone && taken < sampling.count; ++taken)
+      sample = exchange.across_block(share.take(sample, taken, dims), taken % 2).point;
   }
-  if (threadIdx.x == 0) exchange.taken = example.take_copies(taken);
-  __syncthreads();
-  for (int64_t i = threadIdx.x; i < sampling.count; i += threads) example.finish(i, exchange.taken);
+  finish(example, sampling.count, taken, threads, exchange);
+}
+
+// Up to 32 blocks share each example. All of them meet at each barrier, so those whose example has
+// run out keep taking turns.
+template <class T>
+__global__ __launch_bounds__(kMaxThreads) void sample_shared_examples(
+    const __grid_constant__ Sampling<T> sampling, int parts) {
+  await_earlier_kernels();
+  Exchange<T>& exchange = Exchange<T>::of_block();
+  const SampledExample<T> example(sampling, blockIdx.x / parts);
+  const int part = blockIdx.x % parts;
+  const auto farthest_point = [&](const Farthest<T>& own, int turn) {
+    Farthest<T>* const of_parts = sampling.of_blocks + turn * gridDim.x + (blockIdx.x - part);
+    const Farthest<T> of_block = exchange.across_block(own, turn);
+    if (threadIdx.x == 0) of_parts[part] = of_block;
+    cooperative_groups::this_grid().sync();
+    return across_warp(own_lane() < parts ? of_parts[own_lane()] : Farthest<T>{}).point;
+  };
+  const Share<T> share{example, part * kMaxThreads + static_cast<int>(threadIdx.x),
+                       parts * kMaxThreads};
+  uint32_t sample = example.given_start();
+  const uint32_t first_finite = farthest_point(share.load(), 1);
+  if (sample == kNone) sample = first_finite;
+  int64_t taken = 0;
+  for (int64_t turn = 0; turn < min(sampling.count, sampling.points.count); ++turn) {
+    const Farthest<T> own =
+        sample == kNone ? Farthest<T>{} : share.take(sample, taken++, sampling.points.dims);
+    sample = farthest_point(own, turn % 2);
+  }
+  if (part == 0) finish(example, sampling.count, taken, kMaxThreads, exchange);
+}
+
+// False if the examples are too many or too small to share, or the stream has only part of the
+// card.
+template <class T>
+bool sample_in_parts(const Stream& stream, Sampling<T> sampling) {
+  const Points& points = sampling.points;
+  const int64_t mean = points.count / points.examples;
+  int parts = std::min<int64_t>(
+      {kLanes, stream.target.multiprocessors / points.examples, ceil_div(mean, kMaxThreads)});
+  if (parts < 2 || mean * points.dims <= NeighborTuning::kMaxUnsharedCoordinates) return false;
+  void* arguments[] = {&sampling, &parts};
+  const cudaError_t status = cudaLaunchCooperativeKernel(
+      sample_shared_examples<T>, points.examples * parts, kMaxThreads, arguments,
+      sizeof(Exchange<T>), static_cast<cudaStream_t>(stream.handle));
+  if (status == cudaErrorCooperativeLaunchTooLarge) {
+    cudaGetLastError();
+    return false;
+  }
+  check(stream.op, status);
+  return true;
 }
 
 }  // namespace
 
 template <class T>
 void sample_farthest(const Stream& stream, const Sampling<T>& sampling) {
+  if (sample_in_parts(stream, sampling)) return;
   const Points& points = sampling.points;
   // Sizes are known only on the device. While blocks need not share a multiprocessor, each is ready
   // for all the points; otherwise, for a few times the mean.

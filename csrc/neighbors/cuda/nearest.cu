@@ -24,7 +24,7 @@ __global__ __launch_bounds__(kThreads) void nearest_by_tree(
 template <class T>
 void find_nearest(const Stream& stream, const Clouds<T>& clouds, const NearestArgs& args) {
   const int64_t queries = clouds.queries.count;
-  if (clouds.points.dims <= NeighborTuning::kMaxTreeDims) {
+  if (!clouds.inputs.compares_all_pairs) {
     return launch(stream, nearest_by_tree<T>, ceil_div(queries * kLanes, kThreads), kThreads, 0,
                   clouds, args);
   }

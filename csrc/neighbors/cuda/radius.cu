@@ -14,9 +14,10 @@ using namespace neighbors;
 constexpr int kThreads = 128, kWarps = kThreads / kLanes;
 constexpr int kTileQueries = NeighborTuning::kTileQueries;
 
-// For keys that fit 32 bits, in shared memory with room for kItems for each lane.
-template <int kItems, class Key>
-__device__ __forceinline__ void sort_in_registers(Key* keys, int count) {
+// For keys in shared memory with room for kItems for each lane. With 4 more than a multiple of 8,
+// the lanes store to different banks.
+template <int kItems>
+__device__ __forceinline__ void sort_in_registers(uint32_t* keys, int count) {
   uint32_t words[kItems];
   __syncwarp();
 #pragma unroll
@@ -26,8 +27,8 @@ __device__ __forceinline__ void sort_in_registers(Key* keys, int count) {
   }
   __syncwarp();
   Network<kItems>{own_lane(), kLanes, {}, 1}.sort(words);
-#pragma unroll
-  for (int i = 0; i < kItems; ++i) keys[own_lane() * kItems + i] = words[i];
+  vector_at<kItems>(keys + own_lane() * kItems) =
+      Vector<uint32_t, kItems>::of([&](int i) { return words[i]; });
   __syncwarp();
 }
 
@@ -35,12 +36,13 @@ template <class T>
 __global__ __launch_bounds__(kThreads,
                              8) void stash_queries(const __grid_constant__ RadiusSearch<T> search) {
   await_earlier_kernels();
-  __shared__ uint32_t buffers[kWarps][kStashBufferSize];
+  __shared__ alignas(16) uint32_t buffers[kWarps][kStashBufferSize];
   const uint32_t place = own_warp();
   if (place >= search.clouds.queries.count) return;
   uint32_t* const keys = buffers[place % kWarps];
   stash_edges(search, place, keys, [&](int count) {
     if (count <= 2 * kLanes) return sort_in_registers<2>(keys, count);
+    if (count <= 4 * kLanes) return sort_in_registers<4>(keys, count);
     sort_in_registers<NeighborTuning::kMaxStashedEdges / kLanes>(keys, count);
   });
 }
@@ -62,7 +64,7 @@ int64_t blocks_for_unstashed(const Stream& stream, const RadiusSearch<T>& search
 }
 
 template <class T>
-__global__ __launch_bounds__(kThreads, 4) void count_unstashed_queries(
+__global__ __launch_bounds__(kThreads, 8) void count_unstashed_queries(
     const __grid_constant__ RadiusSearch<T> search) {
   await_earlier_kernels();
   for (uint64_t i = own_warp(); i < search.status->unstashed; i += gridDim.x * kWarps) {
@@ -70,23 +72,28 @@ __global__ __launch_bounds__(kThreads, 4) void count_unstashed_queries(
   }
 }
 
-template <class T>
-__global__ __launch_bounds__(kThreads, 4) void write_unstashed_queries(
-    const __grid_constant__ RadiusSearch<T> search, const __grid_constant__ EdgeList out) {
-  await_earlier_kernels();
-  constexpr int kSharedEdges = NeighborTuning::kSharedEdges;
-  __shared__ uint64_t buffers[kWarps][kSharedEdges];
-  const auto sort = [](uint64_t* keys, int64_t count, int bits) {
-    if (bits <= 32 && count <= kSharedEdges / 4)
-      return sort_in_registers<kSharedEdges / 4 / kLanes>(keys, count);
-    if (bits <= 32 && count <= kSharedEdges)
-      return sort_in_registers<kSharedEdges / kLanes>(keys, count);
+// Sorts either kind of KeyList.
+struct SortKeys {
+  __device__ __forceinline__ void operator()(uint32_t* keys, int count, int) const {
+    if (count <= 4 * kLanes) return sort_in_registers<4>(keys, count);
+    if (count <= 12 * kLanes) return sort_in_registers<12>(keys, count);
+    if (count <= 20 * kLanes) return sort_in_registers<20>(keys, count);
+    sort_in_registers<NeighborTuning::kSharedEdges / kLanes>(keys, count);
+  }
+  __device__ __forceinline__ void operator()(uint64_t* keys, int64_t count, int) const {
     bitonic_sort(
         keys, count, own_lane(), kLanes, [](uint64_t a, uint64_t b) { return a < b; },
         [] { __syncwarp(); });
-  };
+  }
+};
+
+template <class T>
+__global__ __launch_bounds__(kThreads, 32 / sizeof(T)) void write_unstashed_queries(
+    const __grid_constant__ RadiusSearch<T> search, const __grid_constant__ EdgeList out) {
+  await_earlier_kernels();
+  __shared__ alignas(16) uint32_t buffers[kWarps][NeighborTuning::kSharedEdges];
   for (uint64_t i = own_warp(); i < search.status->unstashed; i += gridDim.x * kWarps) {
-    write_unstashed(search, out, search.unstashed[i], buffers[i % kWarps], kSharedEdges, sort);
+    write_unstashed(search, out, search.unstashed[i], buffers[i % kWarps], SortKeys{});
     __syncwarp();
   }
 }
@@ -94,12 +101,13 @@ __global__ __launch_bounds__(kThreads, 4) void write_unstashed_queries(
 // A block turns a tile of counts into offsets, starting from the totals of the tiles before it.
 __global__ __launch_bounds__(kTileQueries) void scan_counts(int64_t* offsets, int64_t queries,
                                                             const uint64_t* tile_totals,
+                                                            const uint64_t* late_totals,
                                                             Status* status, int64_t* total) {
   await_earlier_kernels();
   __shared__ int64_t warp_totals[2][kTileQueries / kLanes], start;
   int64_t earlier = 0;
   for (uint32_t tile = threadIdx.x; tile < blockIdx.x; tile += kTileQueries)
-    earlier += tile_totals[tile];
+    earlier += tile_totals[tile] + late_totals[tile];
   const int64_t query = global_thread(), count = query < queries ? offsets[query] : 0;
   earlier += exclusive_sum(earlier, warp_totals[0]);
   if (threadIdx.x == kTileQueries - 1) start = earlier;
@@ -130,7 +138,7 @@ void count_edges(const Stream& stream, const RadiusSearch<T>& search) {
   launch(stream, count_unstashed_queries<T>, blocks_for_unstashed(stream, search), kThreads, 0,
          search);
   launch(stream, scan_counts, search.tiles, kTileQueries, 0, search.offsets, queries,
-         search.tile_totals, search.status, search.count);
+         search.tile_totals, search.late_totals, search.status, search.count);
 }
 
 template <class T>
