@@ -12,7 +12,9 @@ enter_environment() {
     exit 1
   fi
   "$python" -m build_support.environment "$@"
-  export PATH="$PWD/.venv/bin:$PATH" PYTHONPATH="$PWD${PYTHONPATH:+:$PYTHONPATH}"
+  # The commands of the packages that .venv inherits lie beside that interpreter.
+  PATH=$PWD/.venv/bin:$PATH:$(dirname "$(command -v "$python")")
+  export PYTHONPATH="$PWD${PYTHONPATH:+:$PYTHONPATH}"
 }
 
 # Installs packages of conda-forge into the given folder.
