@@ -186,8 +186,8 @@ class Graph(_BesideFields):
         if not by_source.is_cuda:
             self._kept = by_source, None, None
         elif not torch.cuda.is_current_stream_capturing():
-            stream = torch.cuda.current_stream(by_source.device)
-            self._kept = by_source, stream.cuda_stream, stream.record_event()
+            current = torch.cuda.current_stream(by_source.device)
+            self._kept = by_source, current.cuda_stream, current.record_event()
         return by_source
 
     def __repr__(self) -> str:
