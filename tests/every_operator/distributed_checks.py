@@ -82,6 +82,8 @@ def on_dtensors(f, name, mesh, layout):
 def compare(mesh, layouts_for, ways=slice(1), run=value_and_gradients, samples=SAMPLES, **sizes):
     inputs = make_inputs("cpu", **sizes)
     for sample in samples:
+        if sample.name == "propagate-partly" and torch.__version__ < "2.13":
+            continue  # Its message calls cumsum, which DTensor cannot yet differentiate.
         expected, record = run(sample.dense, *inputs), sample.record
         for layout, way in itertools.product(layouts_for(sample), list(record.ways)[ways]):
             program = sample.program(on_dtensors(record.ways[way], record.name, mesh, layout))
