@@ -248,6 +248,7 @@ ROWS = {
         CITATIONS,
         replace(CITATIONS, row=(16,)),
         replace(MOLECULES, nodes=25_000, edges=1_000_000),
+        GraphProblem(12_000, 1_000_000, (47,)),
         replace(CITATIONS, row=(1,)),
     ],
 }

@@ -86,7 +86,7 @@ struct Folder<A, Fold::kExtremeValue> {
       return best;
     }
 #endif
-    return blend((item > best) | (item != item), item, best);
+    return blend(item != item, item, item > best ? item : best);
   }
 };
 

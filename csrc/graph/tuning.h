@@ -52,6 +52,7 @@ struct GraphTuning {
   static constexpr int kCpuLookAhead = 8;
   static constexpr int kCpuPrefetchBytes = 1024;
   static constexpr int kCpuNearBytes = 64 << 10;
+  static constexpr int kCpuCachedBytes = 2 << 20;
 };
 
 // Items of one class take the same number of batches. The longest are class 0.

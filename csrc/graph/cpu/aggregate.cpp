@@ -31,13 +31,17 @@ struct Block {
   }
 };
 
-// Where a block lies.
+// Single columns come only from heads of one, which need no second half.
+constexpr int halves_of(int half_columns) { return half_columns > 1 ? 2 : 1; }
+
+// A block is two halves of kHalf columns. They may overlap, so that one walk over a target's edges
+// serves any width between theirs and twice that.
 struct Columns {
   uint32_t target;
-  int64_t head, first;
+  int64_t head, halves[2];  // the first column of each
 };
 
-template <class T, Fold kFold, bool kByColumn, int kCount>
+template <class T, Fold kFold, bool kByColumn, int kHalf>
 auto fold_item(const AggregateProblem& p, const AggregateArgs& args, const Columns& at,
                int64_t begin, int64_t end) {
   using A = Accumulator<T>;
@@ -45,43 +49,60 @@ auto fold_item(const AggregateProblem& p, const AggregateArgs& args, const Colum
   const Adjacency& graph = args.graph;
   const A sign = is_extreme(kFold) && args.smallest ? -1 : 1, slope = args.slope;
   const bool weighted = p.weighting == Weighting::kHead, reordered = graph.reordered[0];
-  const T* own = kFold == Fold::kGated ? args.own.row<T>(at.target) + at.first : nullptr;
-  Block<A, kFold, kCount> block;
-  for (int c = 0; c < kCount; ++c) block.set(c, F::start(begin < end ? graph.edge_at(begin) : 0));
-  for (int64_t place = begin; place < end; ++place) {
-    // Blocks of less than a few cache lines leave it to the first to ask for the whole row.
-    if (kCount > 16) {
-      prefetch_source<T>(graph, args.x, at.first, kCount, place);
-    } else if (at.first == 0 && p.columns() * sizeof(T) > 16) {
-      prefetch_source<T>(graph, args.x, 0, p.columns(), place);
+  // Without weights every edge reads the same 1, which costs less than a branch.
+  static constexpr A kOne = 1;
+  const Rows head_weights =
+      weighted ? Rows{args.weights.row<A>(0) + at.head, args.weights.row_bytes} : Rows{&kOne};
+  const T* own = kFold == Fold::kGated ? args.own.row<T>(at.target) : nullptr;
+  // Blocks of less than a few cache lines leave it to the first to ask for the whole row.
+  const int64_t asked = kHalf > 8           ? at.halves[1] + kHalf - at.halves[0]
+                        : at.halves[0] == 0 ? p.columns()
+                                            : 0;
+  const Prefetcher prefetcher(graph, args.x, asked * sizeof(T));
+  const Rows asked_rows{args.x.row<T>(0) + at.halves[0], args.x.row_bytes};
+  Block<A, kFold, halves_of(kHalf) * kHalf> block;
+  for (int c = 0; c < halves_of(kHalf) * kHalf; ++c)
+    block.set(c, F::start(begin < end ? graph.edge_at(begin) : 0));
+  const auto walk = [&](bool is_plain) {
+    for (int64_t place = begin; place < end; ++place) {
+      const uint32_t source = graph.source_at(place);
+      const uint32_t edge = !is_plain && reordered ? graph.edge_at(place) : place;
+      const T* row = args.x.row<T>(source);
+      if (!is_plain) prefetcher.ask<1>(graph, asked_rows, row, place);
+      const T* weights = kByColumn ? args.weights.row<T>(edge) : nullptr;
+      const uint32_t* winners =
+          kFold == Fold::kWinners ? args.winners.row<uint32_t>(source) : nullptr;
+      const A weight = sign * *head_weights.row<A>(edge);
+      unrolled<halves_of(kHalf)>([&](int half) {
+        for_each_column<kHalf>([&](int i) {
+          const int64_t c = at.halves[half] + i;
+          const Message<A> message{kByColumn ? sign * static_cast<A>(weights[c]) : weight,
+                                   static_cast<A>(row[c]),
+                                   kFold == Fold::kGated ? static_cast<A>(own[c]) : 0, edge,
+                                   kFold == Fold::kWinners ? winners[c] : 0};
+          block.set(half * kHalf + i, F::add(block.get(half * kHalf + i), message, slope));
+        });
+      });
     }
-    const uint32_t source = graph.source_at(place), edge = reordered ? graph.edge_at(place) : place;
-    const T* row = args.x.row<T>(source) + at.first;
-    const T* weights = kByColumn ? args.weights.row<T>(edge) + at.first : nullptr;
-    const uint32_t* winners =
-        kFold == Fold::kWinners ? args.winners.row<uint32_t>(source) + at.first : nullptr;
-    const A weight = weighted ? sign * args.weights.row<A>(edge)[at.head] : sign;
-    const auto add = [&](int c) {
-      const Message<A> message{kByColumn ? sign * static_cast<A>(weights[c]) : weight,
-                               static_cast<A>(row[c]),
-                               kFold == Fold::kGated ? static_cast<A>(own[c]) : 0, edge,
-                               kFold == Fold::kWinners ? winners[c] : 0};
-      block.set(c, F::add(block.get(c), message, slope));
-    };
-    for_each_column<kCount>(add);
+  };
+  // A narrow sum is slowed by even a branch that is never taken, so it gets a loop without them.
+  if (kFold == Fold::kSum && kHalf <= 4 && !prefetcher.pays && !reordered) {
+    walk(true);
+  } else {
+    walk(false);
   }
   return block;
 }
 
-template <class T, Fold kFold, bool kByColumn, int kCount>
+template <class T, Fold kFold, bool kByColumn, int kHalf>
 void fold_block(const AggregateProblem& p, const AggregateArgs& args, const Columns& at) {
   using A = Accumulator<T>;
   using F = Folder<A, kFold>;
-  constexpr int kItem = GraphTuning::kItemEdges;
+  constexpr int kItem = GraphTuning::kItemEdges, kCount = halves_of(kHalf) * kHalf;
   const Places places = args.graph.places_of(at.target);
   const int64_t begin = places.begin, end = places.end;
   const auto item_from = [&](int64_t first) {
-    return fold_item<T, kFold, kByColumn, kCount>(p, args, at, first, std::min(first + kItem, end));
+    return fold_item<T, kFold, kByColumn, kHalf>(p, args, at, first, std::min(first + kItem, end));
   };
   auto block = item_from(begin);
   if (end - begin > kItem) {
@@ -94,23 +115,27 @@ void fold_block(const AggregateProblem& p, const AggregateArgs& args, const Colu
     for (int c = 0; c < kCount; ++c) block.set(c, totals[c]);
   }
 
-  const int64_t out = at.target * p.columns() + at.first;
   if (is_extreme(kFold)) {
     const A sign = args.smallest ? -1 : 1;
     for (A& value : block.values) value = begin < end ? sign * value : 0;
   } else if (args.mean && begin < end) {
     for (A& value : block.values) value /= end - begin;
   }
-  for (int c = 0; c < kCount; ++c) write_result<T>(args.out, p.widens, out + c, block.values[c]);
-  if constexpr (kFold == Fold::kExtremeAndEdge) {
-    switch_indices(args.out_winners.from(out), [&](auto* winners) {
-      for (int c = 0; c < kCount; ++c) winners[c] = begin < end ? int64_t{block.edges[c]} : -1;
-    });
-  }
+  unrolled<halves_of(kHalf)>([&](int half) {
+    const int64_t out = at.target * p.columns() + at.halves[half];
+    for (int i = 0; i < kHalf; ++i)
+      write_result<T>(args.out, p.widens, out + i, block.values[half * kHalf + i]);
+    if constexpr (kFold == Fold::kExtremeAndEdge) {
+      switch_indices(args.out_winners.from(out), [&](auto* winners) {
+        for (int i = 0; i < kHalf; ++i)
+          winners[i] = begin < end ? int64_t{block.edges[half * kHalf + i]} : -1;
+      });
+    }
+  });
 }
 
-// Covers each head with blocks of kCount columns. The last may overlap the one before it.
-template <class T, Fold kFold, bool kByColumn, int kCount>
+// Covers each head, which has at least kHalf columns, with blocks.
+template <class T, Fold kFold, bool kByColumn, int kHalf>
 void fold_blocks(const AggregateProblem& problem, const AggregateArgs& arguments, int64_t first,
                  int64_t last) {
   vectorised([=] {
@@ -118,10 +143,13 @@ void fold_blocks(const AggregateProblem& problem, const AggregateArgs& arguments
     const AggregateArgs args = arguments;
     for (int64_t target = first; target < last; ++target) {
       for (int64_t head = 0; head < p.heads; ++head) {
-        for (int64_t done = 0; done < p.width; done += kCount) {
-          const int64_t column = head * p.width + std::min(done, p.width - kCount);
-          fold_block<T, kFold, kByColumn, kCount>(p, args,
-                                                  {static_cast<uint32_t>(target), head, column});
+        const auto half_at = [&](int64_t c) {
+          return head * p.width + std::min(c, p.width - kHalf);
+        };
+        for (int64_t done = 0; done < p.width; done += halves_of(kHalf) * kHalf) {
+          fold_block<T, kFold, kByColumn, kHalf>(
+              p, args,
+              {static_cast<uint32_t>(target), head, {half_at(done), half_at(done + kHalf)}});
         }
       }
     }
@@ -158,14 +186,22 @@ void sum_numbers(const AggregateProblem& p, const AggregateArgs& args, int64_t f
   });
 }
 
+// The narrowest blocks that cover a head in the fewest walks. Each size lengthens the build, so
+// only float32 has wide ones, and only its sum those that fill all the vector registers.
 template <class T, Fold kFold, bool kByColumn>
 auto blocks_for(int64_t width) {
-  // Only the most common fold has a version that fills all the vector registers.
-  if constexpr (std::is_same_v<T, float> && kFold == Fold::kSum && !kByColumn) {
-    if (width >= 64) return fold_blocks<T, kFold, kByColumn, 64>;
+  if constexpr (std::is_same_v<T, float>) {
+    if constexpr (kFold == Fold::kSum && !kByColumn) {
+      const int64_t share = ceil_div(width, ceil_div(width, 96));
+      if (share > 64) return fold_blocks<T, kFold, kByColumn, 48>;
+      if (share > 48) return fold_blocks<T, kFold, kByColumn, 32>;
+      if (share > 32) return fold_blocks<T, kFold, kByColumn, 24>;
+    }
+    if (width > 16) return fold_blocks<T, kFold, kByColumn, 16>;
   }
-  return width >= 16  ? fold_blocks<T, kFold, kByColumn, 16>
+  return width > 8    ? fold_blocks<T, kFold, kByColumn, 8>
          : width >= 4 ? fold_blocks<T, kFold, kByColumn, 4>
+         : width >= 2 ? fold_blocks<T, kFold, kByColumn, 2>
                       : fold_blocks<T, kFold, kByColumn, 1>;
 }
 

@@ -7,20 +7,45 @@
 
 namespace baracuda::cpu {
 
-// Asks for the source's row of an edge a few places on, which the hardware cannot foresee. One near
-// this edge's own row is as a rule in the cache already.
-template <class T>
-BARACUDA_INLINE void prefetch_source(const Adjacency& graph, const Rows& rows, int64_t first,
-                                     int64_t columns, int64_t place) {
-  if (place + GraphTuning::kCpuLookAhead >= graph.edge_count) return;
-  const T* own = rows.row<T>(graph.source_at(place));
-  const T* later = rows.row<T>(graph.source_at(place + GraphTuning::kCpuLookAhead));
-  if (columns * sizeof(T) > 64 && std::abs(later - own) * sizeof(T) < GraphTuning::kCpuNearBytes)
-    return;
-  const char* row = reinterpret_cast<const char*>(later + first);
-  const int64_t bytes = std::min<int64_t>(columns * sizeof(T), GraphTuning::kCpuPrefetchBytes);
-  for (int64_t byte = 0; byte < bytes; byte += 64) __builtin_prefetch(row + byte);
+template <int kCount, class Body>
+BARACUDA_INLINE void unrolled(const Body& body) {
+  if constexpr (kCount > 1) unrolled<kCount - 1>(body);
+  body(kCount - 1);
 }
+
+// Asks for the start of the sources' rows a few places on, which the hardware cannot foresee. That
+// does not pay for a table that stays in the cache, nor for rows near the present one.
+struct Prefetcher {
+  using Tuning = GraphTuning;
+
+  Prefetcher(const Adjacency& graph, const Rows& rows, int64_t wanted)
+      : bytes(std::min<int64_t>(wanted, Tuning::kCpuPrefetchBytes)),
+        pays(wanted > 0 && rows.row_bytes > 16 &&
+             graph.source_count * rows.row_bytes > Tuning::kCpuCachedBytes) {}
+
+  // On behalf of kPlaces places from `place` on, whose own row is `present`.
+  template <int kPlaces>
+  BARACUDA_INLINE void ask(const Adjacency& graph, const Rows& rows, const void* present,
+                           int64_t place) const {
+    const int64_t ahead = place + Tuning::kCpuLookAhead;
+    if (!pays || ahead + kPlaces > graph.edge_count) return;
+    const char* later[kPlaces];
+    for (int k = 0; k < kPlaces; ++k) later[k] = rows.row<char>(graph.source_at(ahead + k));
+    if (bytes > 64) {
+      if (std::abs(later[0] - static_cast<const char*>(present)) < Tuning::kCpuNearBytes) return;
+      for (int64_t byte = 64; byte < bytes; byte += 64) {
+        for (const char* row : later) __builtin_prefetch(row + byte);
+      }
+    }
+    for (const char* row : later) {
+      __builtin_prefetch(row);
+      __builtin_prefetch(row + bytes - 1);  // A row need not start on a cache line.
+    }
+  }
+
+  int64_t bytes;
+  bool pays;
+};
 
 // A short loop that stays a loop until it is vectorised. Unrolled first, it often would not be.
 template <int kCount, class Body>
