@@ -39,6 +39,7 @@ struct ReducerFacts {
 struct ReduceProblem : RowProblem {
   Ending ending;
   ReducerFacts reducer;
+  bool has_positions = false;
 
   bool is_sum() const { return reducer.atomics == Atomics::kAdd; }
   bool adds() const { return ending == Ending::kAdd || ending == Ending::kAddWidened; }
@@ -66,7 +67,7 @@ struct Alpha {
 struct ReduceOptions {
   Alpha alpha = {};              // scales a sum
   bool smallest = false;         // makes a maximum a minimum
-  int64_t* positions = nullptr;  // the winning rows, laid out as `out` is
+  int64_t* positions = nullptr;  // the winning rows, if wanted, laid out as `out` is
   int64_t empty_position = -1;   // what `positions` holds for an empty segment
 };
 

@@ -64,17 +64,11 @@ std::tuple<Tensor, Tensor> SegmentOperator::reduce_with_rows(const Tensor& data,
   ReduceJob job = job_of(*this, call, data, ids, segments, dim, grouping);
   const Operand values = call.allocate(job.rows.table_shape(), job.problem.dtype);
   const Operand positions = call.allocate(job.rows.table_shape(), DType::kInt64);
+  job.problem.has_positions = true;
   job.options.positions = static_cast<int64_t*>(positions.write());
   job.options.empty_position = empty_position;
   job.run(true, values);
   return {values.tensor, positions.tensor};
-}
-
-std::string SegmentOperator::schema(bool has_row) const {
-  return std::string("_") + name +
-         "(Tensor data, Tensor segment_ids, SymInt num_segments, int dim, Tensor? grouping, " +
-         (has_row ? "SymInt empty_position=-1) -> (Tensor, Tensor)"
-                  : "bool deterministic) -> Tensor");
 }
 
 STABLE_TORCH_LIBRARY_FRAGMENT(baracuda, m) {

@@ -1,4 +1,4 @@
-// The native operator that each reduction gets.
+// The native operator that each reduction gets. One that finds rows gets a second, without them.
 #pragma once
 
 #include "segment/job.h"
@@ -17,7 +17,6 @@ struct SegmentOperator {
                                               int64_t segments, int64_t dim,
                                               const std::optional<Tensor>& grouping,
                                               int64_t empty_position) const;
-  std::string schema(bool has_row) const;
 };
 
 template <const SegmentOperator& kOperator, bool kHasRow>
@@ -32,9 +31,32 @@ struct NativeOperator {
     }
   }
 
-  static void define(Library& m) { m.def(kOperator.schema(kHasRow).c_str()); }
+  static Tensor run_without_rows(Tensor data, Tensor ids, int64_t segments, int64_t dim,
+                                 std::optional<Tensor> grouping) {
+    return kOperator.reduce(data, ids, segments, dim, grouping, true);
+  }
+
+  static void define(Library& m) {
+    define_as(m, "",
+              kHasRow ? ", SymInt empty_position=-1) -> (Tensor, Tensor)"
+                      : ", bool deterministic) -> Tensor");
+    if constexpr (kHasRow) define_as(m, kWithoutRows, ") -> Tensor");
+  }
   static void implement(Library& m) {
-    m.impl((std::string("_") + kOperator.name).c_str(), TORCH_BOX(&run));
+    m.impl(name_with("").c_str(), TORCH_BOX(&run));
+    if constexpr (kHasRow) m.impl(name_with(kWithoutRows).c_str(), TORCH_BOX(&run_without_rows));
+  }
+
+ private:
+  static constexpr const char* kWithoutRows = "_values";
+
+  static std::string name_with(const char* suffix) {
+    return std::string("_") + kOperator.name + suffix;
+  }
+  static void define_as(Library& m, const char* suffix, const char* ending) {
+    constexpr const char* kArguments =
+        "(Tensor data, Tensor segment_ids, SymInt num_segments, int dim, Tensor? grouping";
+    m.def((name_with(suffix) + kArguments + ending).c_str());
   }
 };
 

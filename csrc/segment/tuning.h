@@ -30,6 +30,8 @@ struct SegmentTuning {
   // The tiled reduction. Tiles are sized so that their threads fill the card a whole number of
   // times.
   static constexpr int kBatchRows = 8;  // loads in flight
+  // In narrower rows, a thread with several columns leaves its warp too few neighbours to load.
+  static constexpr int kMinColumnsToSpread = 16;
   static constexpr int kMinTileRows = 16;
   static constexpr int kMaxTileRows = 256;
   static constexpr int kMaxRowBytesInRounds = 16;

@@ -11,7 +11,7 @@
 
 namespace baracuda {
 
-// An `Access` handles a few neighbouring elements, the ith of which is item(i):
+// An `Access` handles a few elements of a row, the ith of which is item(i):
 //   store(first, item)   add(first, item)
 template <class T, class R>
 struct Writer {
@@ -34,30 +34,40 @@ struct Writer {
     table.data = static_cast<char*>(table.data) + count * table.row_stride * size;
   }
 
+  // Calls body(sums) with the output as its own type, if it is added to.
+  template <class Body>
+  BARACUDA_IN_KERNEL void with_sums(const Body& body) const {
+    if (!adds()) return;
+    if constexpr (kIsHalf<T>) {
+      if (ending == Ending::kAddWidened) return body(static_cast<float*>(table.data));
+    }
+    body(static_cast<Stored*>(table.data));
+  }
+
   // Calls body(write), where write(offset, state, rows) finishes state(i) at offset + i. The ending
   // is thus chosen outside the loops in `body`.
   template <class Access, class Body>
-  BARACUDA_IN_KERNEL void with_write(const Body& body) const {
+  BARACUDA_IN_KERNEL void with_write(const Body& body, Access access = {}) const {
     Stored* const out = static_cast<Stored*>(table.data);
     if constexpr (R::kAtomics == Atomics::kAdd) {
-      const auto add_to = [&](auto* sums) {
-        body([sums](int64_t at, const auto& sum, int64_t) { Access::add(sums + at, sum); });
-      };
-      if (ending == Ending::kAdd) return add_to(out);
-      if constexpr (kIsHalf<T>) {
-        if (ending == Ending::kAddWidened) return add_to(static_cast<float*>(table.data));
+      if (adds()) {
+        return with_sums([&](auto* sums) {
+          body([=](int64_t at, const auto& sum, int64_t) { access.add(sums + at, sum); });
+        });
       }
       if constexpr (!std::is_integral_v<T>) {
         if (ending == Ending::kAverage) {
-          return body([out](int64_t at, const auto& sum, int64_t rows) {
-            Access::store(out + at, [&](int i) { return average(sum(i), rows); });
+          return body([=](int64_t at, const auto& sum, int64_t rows) {
+            access.store(out + at, [&](int i) { return average(sum(i), rows); });
           });
         }
       }
     }
-    body([out, rows = positions, own = reducer](int64_t at, const auto& state, int64_t) {
-      Access::store(out + at, [&](int i) { return own.finish(state(i)); });
-      if constexpr (R::kHasRow) Access::store(rows + at, [&](int i) { return state(i).row; });
+    body([=, rows = positions, own = reducer](int64_t at, const auto& state, int64_t) {
+      access.store(out + at, [&](int i) { return own.finish(state(i)); });
+      if constexpr (R::kHasRow) {
+        if (rows) access.store(rows + at, [&](int i) { return state(i).row; });
+      }
     });
   }
 

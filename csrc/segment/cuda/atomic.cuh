@@ -90,7 +90,7 @@ __global__ void finish_cells(RowProblem p, const __grid_constant__ ReduceArgs ar
     const int64_t row = !Cells::kHasRow ? args.positions[at] : cell ? Cells::row_of(cell) : -1;
     if (row < 0) {
       static_cast<T*>(args.out.data)[at] = static_cast<T>(A{Reducer::kEmpty});
-      args.positions[at] = args.empty_position;
+      if (args.positions) args.positions[at] = args.empty_position;
       return;
     }
     const auto key = Cells::key_of(cell);
@@ -157,14 +157,15 @@ void reduce_window(const Stream& stream, const ReduceProblem& p, const ReduceArg
 }
 
 template <class T, class Reducer>
-void reduce_atomic(const Stream& stream, const ReduceProblem& p, const ReduceArgs& args,
-                   void* scratch) {
+void reduce_atomic(const Stream& stream, const ReduceProblem& p, ReduceArgs args, void* scratch) {
   Workspace workspace(scratch);
   const AtomicBuffers buffers(workspace, p, AtomicTable(p, stream.target));
   const int64_t outputs = p.segments * p.columns, size = size_of(args.out.dtype);
   if (buffers.in_output && !p.adds()) clear(stream, args.out.data, outputs * size);
-  if (finds_rows_apart(p))
+  if (finds_rows_apart(p)) {
+    if (!p.has_positions) args.positions = buffers.positions;
     fill(stream, FillArgs::dense(args.positions, sizeof(int64_t), outputs, UINT64_MAX));
+  }
   for (int64_t first = 0; first < p.segments; first += buffers.window) {
     ReduceProblem window = p;
     window.segments = std::min(buffers.window, p.segments - first);

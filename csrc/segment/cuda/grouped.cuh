@@ -19,11 +19,16 @@ void reduce_round(const Stream& stream, const ReduceProblem& p, ReduceArgs args,
   const bool vectors =
       (repeats || args.source.has_vectors_of(kWidth)) && args.out.has_vectors_of(kWidth);
   const Writer<T, Reducer> writer(p, to_scales(p, args, buffers.scales));
-  if (vectors) {
-    reduce_levels<T, kWidth, Position>(stream, p, args, buffers, writer);
-  } else {
-    reduce_levels<T, 1, Position>(stream, p, args, buffers, writer);
-  }
+  const bool spreads =
+      spreads_columns(p) && args.source.has_packed_rows() && args.out.has_packed_rows();
+  using Spread = std::conditional_t<kWidth == 1, Lanes<1>, SpreadLanesOf<T>>;
+  constexpr bool kMayAdd = kWidth > 1 && Reducer::kAtomics == Atomics::kAdd;
+  const auto reduce = vectors    ? reduce_levels<T, Lanes<kWidth>, Position, false, Reducer>
+                      : !spreads ? reduce_levels<T, Lanes<1>, Position, false, Reducer>
+                      : p.ending == Ending::kAdd
+                          ? reduce_levels<T, Spread, Position, kMayAdd, Reducer>
+                          : reduce_levels<T, Spread, Position, false, Reducer>;
+  reduce(stream, p, args, buffers, writer);
   normalise_rows<T, Reducer>(stream, p, args, buffers.scales);
 }
 

@@ -78,11 +78,14 @@ struct AtomicBuffers : AtomicTable {
         has_rounds(p.ending == Ending::kAverage && cell_size == sizeof(float) &&
                    p.rows > SegmentTuning::kRowsPerRound),
         cells(workspace.take(in_output ? 0 : window * pitch * cell_size)),
-        earlier_counts(workspace.take<int64_t>(has_rounds ? window : 0)) {}
+        earlier_counts(workspace.take<int64_t>(has_rounds ? window : 0)),
+        positions(workspace.take<int64_t>(
+            finds_rows_apart(p) && !p.has_positions ? p.segments * p.columns : 0)) {}
 
   bool has_rounds;
   void* cells;
   int64_t* earlier_counts;
+  int64_t* positions;  // for a second pass, where the caller has no use for them
 };
 
 // What the tiles of one level hand to the next: two slots for each border between tiles.
@@ -100,9 +103,16 @@ struct CarryBuffer {
   void* states;
 };
 
+inline bool spreads_columns(const ReduceProblem& p) {
+  return p.columns >= SegmentTuning::kMinColumnsToSpread && p.columns <= INT32_MAX;
+}
+
 // Alignment plays no part here, so a view sums in the same order as its copy.
 inline int tile_rows_for(const ReduceProblem& p, const Target& target) {
-  const int64_t lanes = row_bytes(p) % kVectorBytes == 0 ? row_bytes(p) / kVectorBytes : p.columns;
+  const int64_t lanes = row_bytes(p) % kVectorBytes == 0 ? row_bytes(p) / kVectorBytes
+                        : spreads_columns(p)
+                            ? ceil_div(p.columns, kVectorBytes / size_of(accumulator_of(p.dtype)))
+                            : p.columns;
   using Tuning = SegmentTuning;
   const int64_t resident = int64_t{target.multiprocessors} * Tuning::kResidentTileThreads;
   const int64_t waves =

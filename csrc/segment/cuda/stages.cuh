@@ -2,39 +2,11 @@
 #pragma once
 
 #include "common/launch.cuh"
-#include "common/vector.cuh"
+#include "primitives/cuda/lanes.cuh"
 #include "segment/cuda/plan.h"
 #include "segment/writer.h"
 
 namespace baracuda::gpu {
-
-// A Writer's access to kWidth columns that make one aligned vector.
-template <int kWidth>
-struct Lanes {
-  // A lone element is added by an atomic, only so that the thread need not wait for the old value.
-  // No other thread of the launch touches it, so the result is that of a plain addition.
-  template <class Out>
-  static constexpr bool kAddsByAtomic = kWidth == 1 && std::is_floating_point_v<Out>;
-
-  template <class Out, class Item>
-  __device__ __forceinline__ static void store(Out* first, const Item& item) {
-    vector_at<kWidth>(first) = Vector<Out, kWidth>::of(item);
-  }
-
-  template <class Out, class Item>
-  __device__ __forceinline__ static void add(Out* first, const Item& item) {
-    if constexpr (kAddsByAtomic<Out>) {
-      // The atomic flushes subnormal numbers, which vanish anyway beside a term this large.
-      if (fabs(item(0)) >= Out{0x1p-100}) {
-        atomicAdd(first, item(0));
-        return;
-      }
-    }
-    const Vector<Out, kWidth> old = vector_at<kWidth>(first);
-    store(first,
-          [&](int i) { return baracuda::add(static_cast<Accumulator<Out>>(old[i]), item(i)); });
-  }
-};
 
 // A thread's element among `rows` rows, in the order of memory.
 struct ElementPlace {

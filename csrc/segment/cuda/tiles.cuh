@@ -32,28 +32,26 @@ __device__ __forceinline__ Vector<Position, kBatch> load_batch(const Position* f
       [&](int j) { return j < count ? first[j] : kNone<Position>; });
 }
 
-// A hint that a sum will soon be added to the output at `offset`.
-template <int kWidth, class T, class Reducer>
-__device__ __forceinline__ void prefetch_sum(const Writer<T, Reducer>& writer, int64_t offset) {
-  if constexpr (Reducer::kAtomics == Atomics::kAdd && !Lanes<kWidth>::template kAddsByAtomic<T>) {
-    if (writer.ending == Ending::kAdd) prefetch(static_cast<T*>(writer.table.data) + offset);
-    if (kIsHalf<T> && writer.ending == Ending::kAddWidened)
-      prefetch(static_cast<float*>(writer.table.data) + offset);
-  }
-}
+template <class Access, bool kFirst>
+constexpr int kTileBlocks = Access::kWidth > 1 || !kFirst ? 2 : 3;  // on a multiprocessor
 
-// T is the data's type, or the reducer's State at the later levels.
-template <class TableWriter, class T, int kWidth, class Position, bool kFirst>
-__global__ __launch_bounds__(kBlockThreads, kWidth > 1 || !kFirst ? 2 : 3) void reduce_tiles(
+// T is the data's type, or the reducer's State at the later levels. kAdds makes a kernel for
+// Ending::kAdd alone, in which a run loads the old values as it starts, to have them at its end.
+template <class TableWriter, class T, class Access, class Position, bool kFirst, bool kAdds = false>
+__global__ __launch_bounds__(kBlockThreads, (kTileBlocks<Access, kFirst>)) void reduce_tiles(
     const __grid_constant__ Level<Position> level, const __grid_constant__ TableWriter writer) {
   await_earlier_kernels();
   using State = typename decltype(writer.reducer)::State;
+  constexpr int kWidth = Access::kWidth;
+  constexpr bool kIsSum = TableWriter::Reducer::kAtomics == Atomics::kAdd;
   using States = Vector<State, kWidth>;
   // 64-bit positions are rare, and a short batch keeps their kernels small.
   constexpr int kBatch = sizeof(Position) == 4 ? SegmentTuning::kBatchRows : 2;
 
-  const int64_t lanes = level.columns / kWidth, tile = global_thread() / lanes;
-  const int64_t column = (global_thread() - tile * lanes) * kWidth, begin = tile * level.tile_rows;
+  const int64_t lanes = ceil_div(level.columns, kWidth), tile = global_thread() / lanes;
+  const int64_t lane = global_thread() - tile * lanes, begin = tile * level.tile_rows;
+  const int64_t column = Access::first_column(lane);
+  const Access access = Access::of(lane, level.columns);
   if (begin >= level.length) return;
   const int length = min(level.length - begin, int64_t{level.tile_rows});
   const auto segments = static_cast<Position>(level.segments);
@@ -75,16 +73,25 @@ __global__ __launch_bounds__(kBlockThreads, kWidth > 1 || !kFirst ? 2 : 3) void 
   States states{};
   const auto carry = [&](int end, const States& partial, Position rows) {
     const int64_t at = slot_at(end);
-    vector_at<kWidth>(static_cast<State*>(level.carry.states) + at * level.columns + column) =
-        partial;
+    access.store(static_cast<State*>(level.carry.states) + at * level.columns + column,
+                 [&](int i) { return partial[i]; });
     if (column == 0) static_cast<Position*>(level.carry.counts)[at] = rows;
   };
+  const auto in_output = [&] {
+    return static_cast<T*>(writer.table.data) + out + current * out_stride;
+  };
+  typename Access::template Values<T> old{};
   const auto end_run = [&] {
     if (current >= segments) return;
     if (current == before) return carry(0, states, count);
-    writer.template with_write<Lanes<kWidth>>([&](const auto& write) {
-      write(out + current * out_stride, [&](int i) { return states[i]; }, count);
-    });
+    if constexpr (kAdds) {
+      access.store(in_output(), [&](int i) { return add(static_cast<State>(old[i]), states[i]); });
+    } else {
+      const auto finish = [&](const auto& write) {
+        write(out + current * out_stride, [&](int i) { return states[i]; }, count);
+      };
+      writer.with_write(finish, access);
+    }
   };
 
   // The list that the data's loads depend on is read a batch ahead.
@@ -94,7 +101,7 @@ __global__ __launch_bounds__(kBlockThreads, kWidth > 1 || !kFirst ? 2 : 3) void 
   for (int base = 0; base < length; base += kBatch) {
     const auto other = load_batch<kBatch>((kFirst ? ids : details) + base, length - base);
     const auto id = kFirst ? other : next, detail = kFirst ? next : other;
-    Vector<T, kWidth> values[kBatch] = {};
+    typename Access::template Values<T> values[kBatch] = {};
     const auto for_each_row = [&](const auto& load) {
 #pragma unroll
       for (int j = 0; j < kBatch; ++j) {
@@ -104,22 +111,26 @@ __global__ __launch_bounds__(kBlockThreads, kWidth > 1 || !kFirst ? 2 : 3) void 
         }
       }
     };
-    if (kFirst && kWidth > 1 && TableWriter::Reducer::kAtomics == Atomics::kAdd &&
-        level.source.column_offsets.strides[0] == 0) {
+    constexpr bool kMayRepeat = kFirst && kIsSum && Access::kIsVector;
+    if (!kMayRepeat || level.source.column_offsets.strides[0] != 0) {
+      for_each_row([&](int j, const T* first) { values[j] = access.load(first); });
+    } else if constexpr (kMayRepeat) {
       T repeated[kBatch] = {};
       for_each_row([&](int j, const T* first) { repeated[j] = *first; });
 #pragma unroll
       for (int j = 0; j < kBatch; ++j)
         values[j] = Vector<T, kWidth>::of([&](int) { return repeated[j]; });
-    } else {
-      for_each_row([&](int j, const T* first) { values[j] = vector_at<kWidth>(first); });
     }
     if (base + kBatch < length)
       next = load_batch<kBatch>(ahead + base + kBatch, length - base - kBatch);
+    if constexpr (kIsSum) {
+      writer.with_sums([&](const auto* sums) {
 #pragma unroll
-    for (int j = 0; j < kBatch; ++j) {
-      if (id[j] != (j ? id[j - 1] : current) && id[j] < segments)
-        prefetch_sum<kWidth>(writer, out + id[j] * out_stride);
+        for (int j = 0; j < kBatch; ++j) {
+          if (id[j] != (j ? id[j - 1] : current) && id[j] < segments)
+            access.prepare_add(sums + out + id[j] * out_stride);
+        }
+      });
     }
     const auto row_at = [&](int j) {
       return States::of([&](int i) {
@@ -133,7 +144,7 @@ __global__ __launch_bounds__(kBlockThreads, kWidth > 1 || !kFirst ? 2 : 3) void 
     const auto combined = [&](const States& a, const States& b) {
       return States::of([&](int i) { return writer.reducer.combine(a[i], b[i]); });
     };
-    if constexpr (kFirst && TableWriter::Reducer::kAtomics == Atomics::kAdd) {
+    if constexpr (kFirst && kIsSum) {
       // A batch inside one run is summed by itself, so that a long sum is rounded less often.
       if (id[kBatch - 1] == current && current < segments) {
         States batch = row_at(0);
@@ -152,6 +163,7 @@ __global__ __launch_bounds__(kBlockThreads, kWidth > 1 || !kFirst ? 2 : 3) void 
       } else {
         end_run();
         current = id[j];
+        if (kAdds && current < segments) old = access.load(in_output());
         states = row;
         count = 0;
       }
@@ -169,12 +181,13 @@ __global__ __launch_bounds__(kBlockThreads, kWidth > 1 || !kFirst ? 2 : 3) void 
   carry(1, states, count);
 }
 
-// Runs every level. kWidth columns make one aligned vector in the source and in the output.
-template <class T, int kWidth, class Position, class TableWriter>
+// Runs every level. `Access` suits both the source and the output.
+template <class T, class Access, class Position, bool kAdds, class Reducer>
 void reduce_levels(const Stream& stream, const ReduceProblem& p, const ReduceArgs& args,
-                   const GroupedBuffers& buffers, const TableWriter& writer) {
+                   const GroupedBuffers& buffers, const Writer<T, Reducer>& writer) {
+  using TableWriter = Writer<T, Reducer>;
   using State = typename decltype(writer.reducer)::State;
-  constexpr int kCarryWidth = kWidth > 1 ? kVectorWidth<State> : 1;
+  constexpr int kCarryWidth = Access::kIsVector ? kVectorWidth<State> : 1;
   Level<Position> level{static_cast<const Position*>(args.grouping.ids.data),
                         static_cast<const Position*>(args.grouping.rows.data),
                         p.rows,
@@ -184,8 +197,8 @@ void reduce_levels(const Stream& stream, const ReduceProblem& p, const ReduceArg
                         args.source,
                         buffers.carries[0]};
   int64_t tiles = ceil_div(level.length, level.tile_rows);
-  launch_threads(stream, reduce_tiles<TableWriter, T, kWidth, Position, true>,
-                 tiles * (p.columns / kWidth), level, writer);
+  launch_threads(stream, reduce_tiles<TableWriter, T, Access, Position, true, kAdds>,
+                 tiles * ceil_div(p.columns, Access::kWidth), level, writer);
   for (int depth = 1; tiles > 1; ++depth) {
     level.ids = static_cast<const Position*>(level.carry.ids);
     level.details = static_cast<const Position*>(level.carry.counts);
@@ -194,7 +207,7 @@ void reduce_levels(const Stream& stream, const ReduceProblem& p, const ReduceArg
     level.source = Matrix::packed(level.carry.states, p.dtype, p.columns, p.columns);
     level.carry = buffers.carries[depth % 2];
     tiles = ceil_div(level.length, level.tile_rows);
-    launch_threads(stream, reduce_tiles<TableWriter, State, kCarryWidth, Position, false>,
+    launch_threads(stream, reduce_tiles<TableWriter, State, Lanes<kCarryWidth>, Position, false>,
                    tiles * (p.columns / kCarryWidth), level, writer);
   }
 }
