@@ -49,7 +49,7 @@ int64_t stops_before(const OffsetPath& path, int64_t step) {
 
 template <class T>
 BARACUDA_INLINE void sum_tile(const OffsetSumJob& job, const OffsetTiles& tiles, int64_t tile) {
-  const OffsetPath& path = job.path;
+  const OffsetPath path{job.runs};
   const int64_t columns = path.shape.inner, begin = tile * tiles.steps, end = begin + tiles.steps;
   LongSum<T>* const head = static_cast<LongSum<T>*>(tiles.heads) + tile * columns;
   LongSum<T>* const tail = static_cast<LongSum<T>*>(tiles.tails) + tile * columns;
@@ -83,7 +83,7 @@ BARACUDA_INLINE void sum_tile(const OffsetSumJob& job, const OffsetTiles& tiles,
 // Each tile's tail becomes the sum of its segment so far.
 template <class T>
 void join_tiles(const OffsetSumJob& job, const OffsetTiles& tiles) {
-  const OffsetPath& path = job.path;
+  const OffsetPath path{job.runs};
   const int64_t columns = path.shape.inner;
   for (int64_t tile = 0; tile < tiles.count; ++tile) {
     const LongSum<T>* const head = static_cast<LongSum<T>*>(tiles.heads) + tile * columns;
@@ -104,10 +104,10 @@ void join_tiles(const OffsetSumJob& job, const OffsetTiles& tiles) {
 
 void offset_sum(const OffsetSumJob& job, void* scratch) {
   Workspace workspace(scratch);
-  const OffsetTiles tiles(workspace, job.path, Target{});
-  switch_number(job.path.shape.dtype, [&](auto zero) {
+  const OffsetTiles tiles(workspace, {job.runs});
+  switch_number(job.runs.shape.dtype, [&](auto zero) {
     using T = decltype(zero);
-    parallel_for(tiles.count, tiles.steps * job.path.shape.inner, [&](int64_t begin, int64_t end) {
+    parallel_for(tiles.count, tiles.steps * job.runs.shape.inner, [&](int64_t begin, int64_t end) {
       vectorised([=] {
         for (int64_t tile = begin; tile < end; ++tile) sum_tile<T>(job, tiles, tile);
       });

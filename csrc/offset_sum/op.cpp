@@ -17,12 +17,14 @@ Tensor offset_sum(Tensor tensor, Tensor offset_tensor, int64_t dim, bool mean) {
   if (out.numel == 0) return out.tensor;
 
   const Target& target = call.stream.target;
-  const OffsetPath path{data.lines(dim), offsets.indices(), offsets.numel};
+  const OffsetRuns runs{data.lines(dim), offsets.indices(), offsets.numel - 1};
   data = call.contiguous(data);
-  if (target.cuda && !is_aligned(data.read(), OffsetBlock(path).width * size_of(data.dtype)))
+  if (target.cuda && OffsetTeams::has_whole_vectors(runs.shape) &&
+      !is_aligned(data.read(), kVectorBytes))
     data = call.copy_of(data);
-  const OffsetSumJob job{path, data.read(), out.write(), mean};
-  const Scratch scratch = call.allocate_workspace(bytes_for<OffsetTiles>(path, target));
+  const OffsetSumJob job{runs, data.read(), out.write(), mean};
+  const Plan plan = choose(call.op, plan_offset_sum(runs, target));
+  const Scratch scratch = call.allocate_workspace(plan.workspace_bytes);
   if (!target.cuda) {
     cpu::offset_sum(job, scratch.data());
   } else if constexpr (kHasCuda) {

@@ -34,6 +34,18 @@ def test_every_shape_of_tile(device, rows, width, segments, kind):
         assert_rounds_to(result, expected(x, ids, segments), reduce)
 
 
+@pytest.mark.parametrize("shape", [(1,), (5,), (6,), (8,), (47,), (3, 1), (3, 132)], ids=str)
+def test_segments_either_side_of_long(device, shape):
+    """A GPU cuts segments of over a power of two of rows into pieces, wherever they start."""
+    lengths = [2**power + extra for power in range(4, 12) for extra in (-1, 0, 1)]
+    lengths = torch.tensor([*lengths, 20_000, *[1] * 3000, *[0] * 50])[torch.randperm(3075)]
+    ids, dim = torch.arange(len(lengths)).repeat_interleave(lengths), len(shape) - 1
+    x = small_integers((*shape[:-1], len(ids), shape[-1]), torch.float32)
+    offsets = offsets_of(ids, len(lengths)).view(*[1] * dim, -1)
+    result = segment_csr(x.to(device), offsets.to(device), reduce="mean")
+    assert_rounds_to(result, segment_mean(x, ids, len(lengths), dim))
+
+
 def test_a_long_sum_is_accurate(device):
     x = torch.rand(2**23) + 1
     total = segment_csr(x.to(device), torch.tensor([0, len(x)], device=device))
