@@ -1,5 +1,7 @@
 """The package's exception types."""
 
+import re
+
 import torch
 
 
@@ -36,6 +38,12 @@ def invalid(op: str, rule: str, value: object) -> InvalidProblemError:
 def unsupported(op: str, rule: str, value: object) -> UnsupportedError:
     """As :func:`invalid`, for a sound request that no kernel serves."""
     return UnsupportedError(f"baracuda.{op}: unsupported: {rule}, got {value}")
+
+
+def blame(op: str, error: RuntimeError) -> None:
+    """Have an error from one of the operators that ``op`` is made of name ``op`` instead."""
+    if len(error.args) == 1 and isinstance(error.args[0], str):
+        error.args = (re.sub(r"^baracuda\.[\w.]+:", f"baracuda.{op}:", error.args[0]),)
 
 
 def raise_if_out_of_memory(error: RuntimeError) -> None:

@@ -84,6 +84,12 @@ class SegmentProblem:
         positions_bytes = self.table.numel() * torch.int64.itemsize
         return self._race(ours, self._check_max, rivals, self.table.nbytes + positions_bytes)
 
+    def max_values(self) -> Race:
+        ours = partial(bt.segment_max, *self._arguments, return_indices=False)
+        check = partial(require_equal, peers.reduce_amax(*self._arguments))
+        rivals = _eager([peers.reduce_amax], *self._arguments)
+        return self._race(ours, check, rivals, self.table.nbytes)
+
     def select(self) -> Race:
         ours = partial(bt.index_select, self.table, 0, self.ids)
         return self._race(ours, self._check_select, self._gather_peers, self._used_table_bytes)
@@ -280,6 +286,7 @@ GPU_SEGMENTS = [
     SegmentProblem(2**22, 128, 200_000, bfloat16),
     SegmentProblem(2**22, 128, 200_000, spread="zipf"),
     SegmentProblem(2**22, 128, 200_000, spread="sorted"),
+    SegmentProblem(500_000, 602, 232_965, torch.float16),
     SegmentProblem(2**24, 16, 1_000_000),
     SegmentProblem(2**25, 1, 1_000_000),
     SegmentProblem(2**23, 3, 100_000),
@@ -298,6 +305,7 @@ BY_OFFSETS = [
     SegmentProblem(1_166_243, 1, 169_343, spread="sorted"),
     SegmentProblem(1_166_243, 64, 169_343, spread="sorted"),
 ]
+LARGE_TABLES = [SegmentProblem(2**16, 64, 2**20), SegmentProblem(2**19, 64, 2**20)]
 SOFTMAX = SegmentProblem(2**22, 8, 200_000)
 
 # group: the method that makes its race
@@ -337,6 +345,7 @@ TABLES = [
         {
             "elements": "`scatter_sum`, an id for each element",
             "csr": "`segment_csr`",
+            "max-values": "`segment_max` without indices",
             "softmax": "`segment_softmax`",
             "softmax-bw": "`segment_softmax`, backward",
         },
@@ -351,6 +360,7 @@ def entries(options: argparse.Namespace) -> Iterator[Entry]:
         (LAYOUTS, ADDING),
         (BY_ELEMENT, {"elements": SegmentProblem.sum_of_elements}),
         (BY_OFFSETS, {"csr": SegmentProblem.sum_between_offsets}),
+        (LARGE_TABLES, {"max-values": SegmentProblem.max_values}),
         ([SOFTMAX] * for_gpu, NORMALISING),
     ):
         for unscaled in problems:

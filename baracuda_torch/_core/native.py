@@ -63,5 +63,6 @@ def public_name(op: Any) -> str:
         .removeprefix("baracuda::")
         .removeprefix("_")
         .removesuffix("_run")
+        .removesuffix("_values")
         .partition(".")[0]
     )

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -11,12 +12,28 @@ from .._core.arguments import check_id_dtype
 from .._core.dtensor import is_distributed
 from .._core.shapes import Shape, wrap_dim
 from .._core.torch_private import is_exporting
-from .._errors import invalid
+from .._errors import blame, invalid
 from .._ops.direct_sums import element_sum, offset_sum
 from .._ops.element_ids import element_ids
 from .._ops.segment import index_select, segment_mean, segment_sum
 from .._ops.segment_arguments import resolve_num_segments
 from .._ops.segments import Segments, skipping_segments
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def names_the_caller(function: _Function) -> _Function:
+    """For a function of a layout that calls operators: their errors name the layout's ``op``."""
+
+    @wraps(function)
+    def run(layout: "Layout", *args: Any, **options: Any) -> Any:
+        try:
+            return function(layout, *args, **options)
+        except RuntimeError as error:
+            blame(layout.op, error)
+            raise
+
+    return cast(_Function, run)
 
 
 class Layout:
@@ -29,6 +46,7 @@ class Layout:
 
     def __init__(
         self,
+        op: str,
         index: Any,
         dim: int,
         num_rows: int,
@@ -39,7 +57,7 @@ class Layout:
         are_offsets: bool = False,
     ) -> None:
         """``index`` is ids, ``Segments``, offsets, or ``[outer, num_rows, inner]`` ids."""
-        self.dim, self.num_rows, self.size = dim, num_rows, size
+        self.op, self.dim, self.num_rows, self.size = op, dim, num_rows, size
         self.outer, self.inner = outer, inner
         self._index, self._are_offsets = index, are_offsets
         self._ids = None if are_offsets or self.is_merged else index
@@ -53,6 +71,7 @@ class Layout:
             self._ids = element_ids(self._index, self.size)
         return self._ids
 
+    @names_the_caller
     def group(self, make: Callable[[Tensor, int], Segments]) -> None:
         """Replace the ids by the ``Segments`` that ``make`` gives, unless they are such."""
         if not (self._are_offsets or isinstance(self.ids, Segments)):
@@ -78,14 +97,16 @@ class Layout:
             return x
         return x.unflatten(self.merged_dim, (*self.outer, length, *self.inner))
 
+    @names_the_caller
     def call(self, function: Callable[..., Any], rows: Tensor, **options: Any) -> Any:
         """The result of a segment function, still merged."""
         num_segments = self.merged_length(self.size)
         return function(self.merge(rows), self.ids, num_segments, dim=self.merged_dim, **options)
 
-    def reduce(self, function: Callable[..., Tensor], rows: Tensor) -> Tensor:
-        return self.split(self.call(function, rows), self.size)
+    def reduce(self, function: Callable[..., Any], rows: Tensor, **options: Any) -> Tensor:
+        return self.split(self.call(function, rows, **options), self.size)
 
+    @names_the_caller
     def sum(self, rows: Tensor, *, mean: bool = False) -> Tensor:
         # Only a list of ids can be sharded with the rows.
         is_local = not (is_distributed(rows) or is_distributed(self._index))
@@ -97,6 +118,7 @@ class Layout:
             return self.split(sums, self.size)
         return self.reduce(segment_mean if mean else segment_sum, rows)
 
+    @names_the_caller
     def gather(self, table: Tensor) -> Tensor:
         return self.split(index_select(self.merge(table), self.merged_dim, self.ids), self.num_rows)
 
@@ -139,7 +161,7 @@ def scatter_layout(
 
 def segments_layout(op: str, src: Tensor, segments: Segments, dim: int, size: int | None) -> Layout:
     dim = wrap_dim(op, src.shape, dim)
-    return Layout(segments, dim, src.shape[dim], resolve_num_segments(op, segments, size))
+    return Layout(op, segments, dim, src.shape[dim], resolve_num_segments(op, segments, size))
 
 
 def leading_part(out: Tensor, src: Tensor, dim: int) -> Tensor:
@@ -233,7 +255,7 @@ def _without_expansion(op: str, index: Tensor, shape: Shape, dim: int) -> Tensor
 def _from_index(op: str, index: Tensor, shape: Shape, dim: int, size: int) -> Layout:
     """``index`` comes from ``_without_expansion``; ``shape`` is that of the rows."""
     if index.dim() == 1:
-        return Layout(index, dim, shape[dim], size)
+        return Layout(op, index, dim, shape[dim], size)
     varying = [other for other, length in enumerate(index.shape) if other == dim or length != 1]
     outer, inner = shape[varying[0] : dim], shape[dim + 1 : varying[-1] + 1]
     before, after = math.prod(outer), math.prod(inner)
@@ -242,7 +264,7 @@ def _from_index(op: str, index: Tensor, shape: Shape, dim: int, size: int) -> La
         raise invalid(op, "the result must have fewer than 2**63 elements", f"size {size}")
     span = (*outer, shape[dim], *inner)
     index = index.reshape(index.shape[varying[0] : varying[-1] + 1]).expand(span)
-    return Layout(index.reshape(before, shape[dim], after), dim, shape[dim], size, outer, inner)
+    return Layout(op, index.reshape(before, shape[dim], after), dim, shape[dim], size, outer, inner)
 
 
 def _from_offsets(op: str, indptr: Tensor, shape: Shape, dim: int) -> Layout:
@@ -252,7 +274,7 @@ def _from_offsets(op: str, indptr: Tensor, shape: Shape, dim: int) -> Layout:
     num_rows, size = shape[dim], indptr.shape[dim] - 1
     indptr = _without_expansion(op, indptr, (*shape[:dim], size + 1), dim)
     if indptr.dim() == 1:
-        return Layout(indptr, dim, num_rows, size, are_offsets=True)
+        return Layout(op, indptr, dim, num_rows, size, are_offsets=True)
     rows = torch.arange(num_rows, device=indptr.device).repeat(*indptr.shape[:dim], 1)
     index = torch.searchsorted(indptr.contiguous(), rows, right=True) - 1
     layout = _from_index(op, index, shape, dim, size)

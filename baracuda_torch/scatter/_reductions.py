@@ -6,6 +6,7 @@ result is written to it.
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -14,9 +15,9 @@ from .._errors import InvalidProblemError
 from .._ops.index_add import index_add, index_add_
 from .._ops.segment import widened
 from .._ops.segment_arguments import unpack
-from .._ops.segment_extremum import max_rows, min_rows
+from .._ops.segment_extremum import max_rows, min_rows, segment_max, segment_min
 from .._ops.segment_product import segment_prod
-from ._layout import Layout, leading_part
+from ._layout import Layout, leading_part, names_the_caller
 
 _Reduction = Callable[[Layout, Tensor, Tensor | None], Tensor]
 _NARROW_DTYPES = (torch.bool, torch.uint8, torch.int8, torch.int16)
@@ -45,14 +46,15 @@ def gather(layout: Layout, table: Tensor) -> Tensor:
 
 def total(layout: Layout, src: Tensor, out: Tensor | None) -> Tensor:
     if out is not None:
-        _add_into(leading_part(out, src, layout.dim), layout, src)
+        _add_into(layout, leading_part(out, src, layout.dim), src)
         return out
     if src.is_complex():
         return _by_parts(total, layout, src)
     return _like(layout.sum(served(src)), src)
 
 
-def _add_into(out: Tensor, layout: Layout, src: Tensor) -> None:
+@names_the_caller
+def _add_into(layout: Layout, out: Tensor, src: Tensor) -> None:
     if src.is_complex():
         out.add_(total(layout, src, None))
     elif not layout.is_merged and src.dtype not in _NARROW_DTYPES:
@@ -86,6 +88,7 @@ def mean(layout: Layout, src: Tensor, out: Tensor | None) -> Tensor:
     return out
 
 
+@names_the_caller
 def product(layout: Layout, src: Tensor, out: Tensor | None) -> Tensor:
     dim, size = layout.merged_dim, layout.merged_length(layout.size)
     rows, ids = layout.merge(served(src)), layout.ids
@@ -95,6 +98,7 @@ def product(layout: Layout, src: Tensor, out: Tensor | None) -> Tensor:
     return deliver(_like(layout.split(segment_prod(rows, ids, size, dim), layout.size), src), out)
 
 
+@names_the_caller
 def extremum(
     layout: Layout, src: Tensor, out: Tensor | None, *, largest: bool
 ) -> tuple[Tensor, Tensor]:
@@ -118,12 +122,19 @@ def extremum(
     return out.copy_(torch.where(wins, values, out)), torch.where(wins, positions, layout.num_rows)
 
 
+def extreme_values(layout: Layout, src: Tensor, out: Tensor | None, *, largest: bool) -> Tensor:
+    if out is not None:  # The positions tell which segments are empty.
+        return extremum(layout, src, out, largest=largest)[0]
+    function = segment_max if largest else segment_min
+    return _like(layout.reduce(function, served(src), return_indices=False), src)
+
+
 SEGMENT_REDUCTIONS: dict[str, _Reduction] = {
     "sum": total,
     "add": total,
     "mean": mean,
-    "min": lambda layout, src, out: extremum(layout, src, out, largest=False)[0],
-    "max": lambda layout, src, out: extremum(layout, src, out, largest=True)[0],
+    "min": partial(extreme_values, largest=False),
+    "max": partial(extreme_values, largest=True),
 }
 SCATTER_REDUCTIONS: dict[str, _Reduction] = {**SEGMENT_REDUCTIONS, "mul": product}
 

@@ -95,7 +95,7 @@ def _layout_of_floats(
 
 def _scale_for_squares(layout: Layout, deviations: Tensor, out: Tensor | None) -> Tensor:
     """For each segment, a factor that keeps its squares from overflowing or vanishing."""
-    largest = layout.split(layout.call(segment_max, deviations.detach().abs())[0], layout.size)
+    largest = layout.reduce(segment_max, deviations.detach().abs(), return_indices=False)
     if out is not None:
         largest = largest.maximum(out.detach().abs().sqrt())
     tiny = torch.finfo(largest.dtype).tiny
@@ -104,7 +104,7 @@ def _scale_for_squares(layout: Layout, deviations: Tensor, out: Tensor | None) -
 
 def _below_peaks(layout: Layout, src: Tensor) -> tuple[Tensor, Tensor]:
     """Each segment's maximum, and the rows less it, whose exp is safe. Skipped rows are 0."""
-    peaks = layout.split(layout.call(segment_max, src.detach())[0], layout.size)
+    peaks = layout.reduce(segment_max, src.detach(), return_indices=False)
     peaks = widened(peaks).nan_to_num(nan=0, posinf=0, neginf=0)
     return peaks, torch.where(layout.kept(src), src - layout.gather(peaks), 0)
 

@@ -84,6 +84,12 @@ inline Pair extremum(bool largest, const Tensor& src, const Tensor& ids, int64_t
   return (largest ? max : min).pair({src, ids, size, dim, grouping, -1});
 }
 
+inline Tensor extreme_values(bool largest, const Tensor& src, const Tensor& ids, int64_t size,
+                             int64_t dim, const Tensor& grouping) {
+  static const Operator max("baracuda::_segment_max_values"), min("baracuda::_segment_min_values");
+  return (largest ? max : min)({src, ids, size, dim, grouping})[0].toTensor();
+}
+
 // For an index of [before, rows, after], each element's place in [before, size, after], or -1.
 inline Tensor element_ids(const Tensor& index, int64_t size) {
   static const Operator op("baracuda::_element_ids");

@@ -94,13 +94,21 @@ inline void add_rows(const Tensor& dst, int64_t dim, const Tensor& ids, const Te
   if (averages) dst.div_(divisor);
 }
 
-// Our extrema come in a table of their own, with their positions. To bound that memory, they are
-// found for a slab of the last dim at a time. Returns its width, or 0 if none is narrow enough.
+// Whether counting the ids costs less than writing positions, to tell which rows they name.
+inline bool counts_named_rows(const Tensor& dst, int64_t dim, const Tensor& src) {
+  constexpr int64_t kMinColumns = 4;  // so that the counts take little memory beside the table
+  return dst.numel() > src.size(dim) && dst.numel() >= kMinColumns * dst.size(dim);
+}
+
+// Our extrema come in a table of their own. To bound that memory, they are found for a slab of the
+// last dim at a time. Returns its width, or 0 if none is narrow enough.
 inline int64_t slab_width(const Tensor& dst, int64_t dim, const Tensor& src) {
   constexpr int64_t kStep = 32;  // elements, so that a slab's rows fill whole sectors
-  const int64_t width = dst.size(-1), cell_bytes = dst.element_size() + sizeof(int64_t) + 1;
-  const int64_t room =
-      spare_bytes(dst.nbytes() + src.nbytes()) / (dst.numel() / width * cell_bytes);
+  const bool counts = counts_named_rows(dst, dim, src);
+  const int64_t width = dst.size(-1);
+  const int64_t cell_bytes = dst.element_size() + (counts ? 0 : sizeof(int64_t) + sizeof(bool));
+  const int64_t spare = spare_bytes(dst.nbytes() + src.nbytes()) - (counts ? dst.size(dim) : 0);
+  const int64_t room = std::max<int64_t>(spare, 0) / (dst.numel() / width * cell_bytes);
   if (room >= width) return width;
   return dim == dst.dim() - 1 ? 0 : room / kStep * kStep;
 }
@@ -116,13 +124,17 @@ inline void keep_extrema(const Tensor& dst, int64_t dim, const Tensor& ids, cons
                          const Update& how) {
   const bool largest = how.fold == Fold::kMax;
   const int64_t size = dst.size(dim), width = slab_width(dst, dim, src);
+  const bool counts = counts_named_rows(dst, dim, src);
+  const Tensor named = counts ? count_ids(dst, dim, ids).gt(0) : Tensor();
   const Tensor grouping = native::group(ids, size);
   for (int64_t start = 0; start < dst.size(-1); start += width) {
     Tensor slab = dst.slice(-1, start, start + width);
     const Tensor rows = width == dst.size(-1) ? src : src.slice(-1, start, start + width);
-    auto [values, positions] = native::extremum(largest, rows, ids, size, dim, grouping);
+    auto [values, positions] =
+        counts ? Pair{native::extreme_values(largest, rows, ids, size, dim, grouping), Tensor()}
+               : native::extremum(largest, rows, ids, size, dim, grouping);
     if (how.include_self) (largest ? at::maximum_out : at::minimum_out)(values, values, slab);
-    at::where_out(slab, positions.ge(0), values, slab);
+    at::where_out(slab, counts ? named : positions.ge(0), values, slab);
   }
 }
 

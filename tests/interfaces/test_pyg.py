@@ -70,7 +70,9 @@ def test_the_kernels_are_ours(layer, name):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         twins(layer, name, "cpu")[0](x, edges)
     ran = {event.key for event in profile.key_averages()}
-    assert f"baracuda::_segment_{name.removesuffix('Aggregation').lower()}" in ran
+    reduce = name.removesuffix("Aggregation").lower()
+    # The features need no gradient, so an extremum needs no positions.
+    assert f"baracuda::_segment_{reduce}{'_values' * (reduce in ('max', 'min'))}" in ran
     assert layer != "SAGEConv" or not any("scatter" in each for each in ran)
 
 

@@ -50,6 +50,20 @@ def reduction(name, dense, reference, dtypes, samples=SAMPLES, ulps=0):
     )
 
 
+def values_alone(name, dense, samples):
+    """The record of an extremum without its positions. `check_extrema` takes it down each path."""
+    exact = partial(reference.segment_extremum, largest=name == "segment_max")
+    return Record(
+        f"{name}_values",
+        lambda *args, **options: dense(*args, **options)[0],
+        samples,
+        lambda *args, **options: exact(*args, **options)[0],
+        on_each_path(lambda f, x, t, ids, dim: f(x, ids, t.shape[dim], dim=dim), [torch.float64]),
+        [Bad("dtype", "int8", lambda f: f(four_ids().char(), four_ids(), 3), name=name)],
+        ways={"prepared": partial(getattr(bt, name), return_indices=False)},
+    )
+
+
 def dense_sum(data, ids, size, dim=0, deterministic=None):
     return mix(membership(ids, size), data, dim)
 
@@ -158,6 +172,8 @@ RECORDS = [
     reduction("segment_sum", dense_sum, reference.segment_sum, NUMBERS),
     MEAN,
     reduction("segment_max", dense_max, partial(reference.segment_extremum, largest=True), NUMBERS),
+    values_alone("segment_max", dense_max, SAMPLES),
+    values_alone("segment_min", dense_min, {"columns": SAMPLES["columns"]}),
     reduction(
         "segment_min",
         dense_min,

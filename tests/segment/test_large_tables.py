@@ -1,12 +1,16 @@
 """The paths that only tables too large for a cache take, with enough rows to choose them."""
 
+import re
+
 import pytest
 import torch
 from support import checks, reference
 from support.compare import assert_rounds_to
 from support.generators import make_ids, random_bits, small_integers
+from torch.profiler import ProfilerActivity, profile
 
 import baracuda_torch as bt
+from baracuda_torch import scatter
 
 F32, F64, BF16 = torch.float32, torch.float64, torch.bfloat16
 
@@ -78,3 +82,21 @@ def test_atomics_in_windows(device, dtype, segments):
     expected = reference.segment_extremum(data, ids, segments, 0, largest=True)
     assert_rounds_to(values, expected[0])
     assert torch.equal(positions.cpu(), expected[1])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, ids: bt.segment_min(x, ids, 1000, return_indices=False),
+        lambda x, ids: scatter.scatter(x, ids, 0, dim_size=1000, reduce="max"),
+        lambda x, ids: scatter.segment_csr(x, ids, reduce="min"),
+        lambda x, ids: scatter.scatter_logsumexp(x, ids, 0, dim_size=1000),
+    ],
+)
+def test_positions_are_written_only_for_a_gradient(device, call):
+    x, ids = torch.randn(9, 4, device=device, requires_grad=True), torch.arange(9, device=device)
+    with profile(activities=[ProfilerActivity.CPU]) as run, torch.no_grad():
+        values = call(x, ids)
+    extrema = {e.name for e in run.events() if re.match("baracuda::_segment_(max|min)", e.name)}
+    assert extrema and all(name.endswith("_values") for name in extrema)
+    assert torch.equal(call(x, ids), values)

@@ -116,6 +116,8 @@ def check_extrema(data, ids, segments, dim=0, note=""):
             _assert_fresh(values, data, case)
             assert_same_bits(indices, expected[1], f"indices of {case}")
             assert_rounds_to(values, expected[0], f"values of {case}")
+            alone = getattr(bt, name)(data, *grouping, dim=dim, return_indices=False)
+            assert_same_bits(alone, values, f"values alone of {case}")
 
 
 def check_mean_backward(grad, ids, dim=0, note=""):

@@ -196,6 +196,7 @@ PATHS = [
     (torch.float32, (700, 32), 0, 40, "zipf"),  # ids ranked in one launch; vectors
     (torch.bfloat16, (1500, 8), 0, 2000, "some skipped"),
     (torch.float16, (300, 130), 0, 1, "all equal"),
+    (torch.float32, (900, 47), 0, 400, "zipf"),  # a thread's columns are spread over an odd row
     (torch.float64, (4500, 2), 0, 60, "sorted"),
     (torch.float32, (3, 2049), 1, 17, "uniform"),  # rows that are neighbours in memory
     (torch.float32, (19, 33), 1, 7, "some skipped"),  # the same, in short columns
