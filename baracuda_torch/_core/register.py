@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._errors import BaracudaError, invalid, raise_if_out_of_memory
+from .._errors import BaracudaError, blame, invalid, raise_if_out_of_memory
 from .native import TRANSFORM_KEYS, Call, library, native_op, public_name
 from .torch_private import hidden_from_dynamo, schema_of
 from .tracing import refuse_frozen_sizes
@@ -28,6 +28,7 @@ def define(schema: str, composite: Call) -> Any:
         try:
             return composite(*args, **kwargs)
         except RuntimeError as error:
+            blame(public_name(op), error)
             raise_if_out_of_memory(error)
             raise
 
@@ -39,10 +40,11 @@ def define(schema: str, composite: Call) -> Any:
     return op
 
 
-def fake(op: Any) -> Callable[[Call], Call]:
+def fake(op: Any, name: str | None = None) -> Callable[[Call], Call]:
     """Decorator for the kernel that gives ``op``'s outputs on fake and meta tensors.
 
-    It should refuse what the native kernel refuses, in the same words: see ``checks``.
+    It should refuse what the native kernel refuses, in the same words: see ``checks``. ``name``
+    is the one that the native kernel's errors give, if that is not the operator's own.
     """
 
     def register(kernel: Call) -> Call:
@@ -51,7 +53,9 @@ def fake(op: Any) -> Callable[[Call], Call]:
             devices = {str(arg.device) for arg in args if isinstance(arg, Tensor)}
             if len(devices) > 1:
                 found = " and ".join(sorted(devices))
-                raise invalid(public_name(op), "all tensors must be on the same device", found)
+                raise invalid(
+                    name or public_name(op), "all tensors must be on the same device", found
+                )
             try:
                 return kernel(*args, **kwargs)
             except BaracudaError as error:  # A native kernel can only raise the base class.

@@ -17,7 +17,8 @@ from .edges import (
     check_both_ends,
     check_messages,
     edge_shape,
-    edges_of_ids,
+    group_edges,
+    head_dims_of,
     register_batching,
     restore,
     row_count,
@@ -46,7 +47,8 @@ def aggregate(
     Args:
         x: floats, a row for each source. 16-bit floats are added in float32 and rounded once.
         weight: for ``x`` of ``[N, H, F]``, one of ``[E]``, ``[E, H]`` and ``[E, H, F]``, and so on
-            for any rank. It has the dtype of ``x``, or is float32 beside a 16-bit ``x``.
+            for any rank. Last dims of size 1 broadcast, as in ``[E, 1]`` and ``[E, H, 1]``. It has
+            the dtype of ``x``, or is float32 beside a 16-bit ``x``.
         reduce: ``"mean"`` divides by the number of edges. In ``"max"`` and ``"min"`` NaN wins, and
             the first of tied edges takes the whole gradient.
 
@@ -97,7 +99,7 @@ class Aggregate(Function):
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
         x, weight, *edges, ctx.mean = inputs
         if weight is not None:
-            ctx.head_dims, ctx.weight_dtype = weight.dim() - 1, weight.dtype
+            ctx.weight_shape, ctx.weight_dtype = weight.shape, weight.dtype
         wants_x, wants_weight = ctx.needs_input_grad[:2]
         Edges(*edges).save(ctx, x, weight, needed=(wants_weight, wants_x))
 
@@ -114,7 +116,9 @@ class Aggregate(Function):
             x_grad = sum_messages(grad, weight, *edges.reversed(), False)
         if ctx.needs_input_grad[1]:
             widen = ctx.mean or ctx.weight_dtype != grad.dtype
-            weight_grad = _dot(x, grad, *edges, ctx.head_dims, widen)
+            weight_grad = _dot(x, grad, *edges, head_dims_of(ctx.weight_shape), widen)
+            while weight_grad.dim() < len(ctx.weight_shape):
+                weight_grad = weight_grad.unsqueeze(-1)
             if shares is not None:
                 weight_grad = weight_grad * with_trailing_dims(shares, weight_grad)
                 weight_grad = weight_grad.to(ctx.weight_dtype)
@@ -184,13 +188,13 @@ def _aggregate_ids(
     *,
     reduce: str = "sum",
 ) -> Tensor:
-    edges = edges_of_ids("aggregate", sources, targets, row_count("aggregate", "x", x), num_targets)
+    edges = group_edges(sources, targets, row_count("aggregate", "x", x), num_targets)
     return _reduce(x, weight, edges, reduce)
 
 
 def _dot_ids(a: Tensor, b: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
     sizes = row_count("edge_dot", "a", a), row_count("edge_dot", "b", b)
-    return dot_ends(a, b, edges_of_ids("edge_dot", sources, targets, *sizes))
+    return dot_ends(a, b, group_edges(sources, targets, *sizes))
 
 
 define(

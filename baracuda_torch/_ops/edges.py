@@ -87,16 +87,6 @@ def group_edges(
     return Edges(ends[0], ends[1], by_target, None, num_sources, num_targets)
 
 
-def edges_of_ids(
-    op: str, sources: Tensor, targets: Tensor, num_sources: int, num_targets: int
-) -> Edges:
-    """``group_edges`` for an operator that takes plain ids, and names itself in an error."""
-    try:
-        return group_edges(sources, targets, num_sources, num_targets)
-    except RuntimeError as error:
-        raise type(error)(str(error).replace("baracuda.Graph:", f"baracuda.{op}:")) from None
-
-
 def adjacency_size(num_edges: int, num_targets: int) -> int:
     return 3 * num_edges + 2 * num_targets + 3
 
@@ -132,12 +122,21 @@ def check_messages(
         rule = f"{name} must have the dtype of x, or be float32 beside 16 bits"
         found = f"{checks.dtype_name(weight.dtype)} and {checks.dtype_name(x.dtype)}"
         raise invalid(op, rule, found)
-    rule = f"after dim 0, the shape of {name} must begin the shape of x, {list(x.shape)}"
-    for holds in (
-        weight.dim() <= x.dim(),
-        *(m == n for m, n in zip(weight.shape[1:], x.shape[1:])),
-    ):
+    rule = (
+        f"after dim 0, the shape of {name} must begin the shape of x, {list(x.shape)}, "
+        "and may go on in ones"
+    )
+    heads = weight.shape[1 : head_dims_of(weight.shape) + 1]
+    for holds in (weight.dim() <= x.dim(), *(m == n for m, n in zip(heads, x.shape[1:]))):
         check(holds, op, rule, list(weight.shape))
+
+
+def head_dims_of(weight_shape: Shape) -> int:
+    """How many dims of a row a weight has. Last dims of size 1 broadcast, as absent ones do."""
+    dims = len(weight_shape) - 1
+    while dims > 0 and isinstance(weight_shape[dims], int) and weight_shape[dims] == 1:
+        dims -= 1
+    return dims
 
 
 def accumulator_of(dtype: torch.dtype) -> torch.dtype:
@@ -216,7 +215,7 @@ def _check_pairs(sources: Tensor, targets: Tensor) -> int:
     return lengths[0]
 
 
-@fake(_valid_edges)
+@fake(_valid_edges, "Graph")
 def _valid_edges_fake(
     sources: Tensor, targets: Tensor, num_sources: int, num_targets: int, wide: bool, *_: int
 ) -> tuple[Tensor, Tensor]:

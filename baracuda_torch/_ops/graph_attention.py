@@ -11,7 +11,7 @@ from .._core.arguments import split_scalar
 from .._core.autograd import bind, primal
 from .._core.native import native_op
 from .._core.register import define, fake, sharding_rule
-from .._errors import invalid
+from .._errors import blame, invalid
 from .aggregate import sum_messages
 from .edges import (
     Edges,
@@ -19,7 +19,7 @@ from .edges import (
     check_both_ends,
     check_messages,
     edge_shape,
-    edges_of_ids,
+    group_edges,
     register_batching,
     restore,
     row_count,
@@ -71,8 +71,10 @@ def graph_attention(x: Tensor, graph: Graph, scores: Tensor) -> Tensor:
 def _attend(x: Tensor, edges: Edges, scores: Tensor) -> Tensor:
     try:
         return sum_messages(x, segment_softmax(scores, edges.segments()), *edges, False)
-    except RuntimeError:  # Looked into only now, since the checks cost host time.
+    except RuntimeError as error:
+        # For the names of our own arguments. Only now, since the checks cost host time.
         check_messages("graph_attention", x, scores, edges, "scores")
+        blame("graph_attention", error)
         raise
 
 
@@ -209,14 +211,12 @@ def _score_ids(
     a: Tensor, b: Tensor, att: Tensor, *ids: Tensor, negative_slope: float = 0.2
 ) -> Tensor:
     sizes = row_count("gatv2_score", "a", a), row_count("gatv2_score", "b", b)
-    return score_edges(
-        a, b, att, edges_of_ids("gatv2_score", ids[0], ids[1], *sizes), negative_slope
-    )
+    return score_edges(a, b, att, group_edges(ids[0], ids[1], *sizes), negative_slope)
 
 
 def _attend_ids(x: Tensor, sources: Tensor, targets: Tensor, count: int, scores: Tensor) -> Tensor:
-    op = "graph_attention"
-    return _attend(x, edges_of_ids(op, sources, targets, row_count(op, "x", x), count), scores)
+    edges = group_edges(sources, targets, row_count("graph_attention", "x", x), count)
+    return _attend(x, edges, scores)
 
 
 define(

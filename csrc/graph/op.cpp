@@ -26,15 +26,24 @@ Operand target_table(const GraphCall& call, const char* name, const Tensor& tens
   return b;
 }
 
+// Last dims of size 1 broadcast, as absent ones do.
+int64_t head_dims_of(const Operand& weight) {
+  int64_t dims = weight.rank - 1;
+  while (dims > 0 && weight.sizes[dims] == 1) --dims;
+  return dims;
+}
+
 Operand weight_of(const GraphCall& call, const Tensor& tensor, const Operand& x) {
   Operand weight = call.table("weight", tensor, call.size.edges, "edges");
   if (weight.dtype != x.dtype && weight.dtype != accumulator_of(x.dtype)) {
     fail(call.op, "weight must have the dtype of x, or be float32 beside 16 bits, got ",
          name_of(weight.dtype), " and ", name_of(x.dtype));
   }
-  if (weight.rank > x.rank || weight.shape() != edge_shape(call, x, weight.rank - 1)) {
+  bool fits = weight.rank <= x.rank;
+  for (int64_t d = head_dims_of(weight); fits && d > 0; --d) fits = weight.sizes[d] == x.sizes[d];
+  if (!fits) {
     fail(call.op, "after dim 0, the shape of weight must begin the shape of x, ",
-         to_string(x.shape()), ", got ", to_string(weight.shape()));
+         to_string(x.shape()), ", and may go on in ones, got ", to_string(weight.shape()));
   }
   return weight;
 }
@@ -49,7 +58,7 @@ struct FoldRequest {
 
 Operand fold(GraphCall& call, const Operand& x, const FoldRequest& request) {
   const std::optional<Operand>& weight = request.weight;
-  AggregateProblem p{problem_of(call, x, weight ? weight->rank - 1 : 0), request.fold};
+  AggregateProblem p{problem_of(call, x, weight ? head_dims_of(*weight) : 0), request.fold};
   p.widens = request.widens;
   if (weight) {
     p.weighting = Weighting::kHead;

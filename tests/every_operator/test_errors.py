@@ -10,6 +10,7 @@ from support.records import arguments_of
 from support.registry import RECORDS
 
 import baracuda_torch as bt
+from baracuda_torch import scatter
 
 REDUCTIONS = ["segment_sum", "segment_mean", "segment_max", "segment_min", "segment_softmax"]
 
@@ -142,6 +143,42 @@ def test_a_value_that_the_dtype_cannot_hold(device, zeros, dtype, value):
 def test_the_operator_full_refuses_a_negative_size(device):
     with refused("full", "negative", "[2, -1]"):
         torch.ops.baracuda.full((2, -1), 1.0, device=device)
+
+
+def one_tensor_elsewhere(args, device):
+    for place, x in enumerate(args):
+        if isinstance(x, torch.Tensor):
+            yield [*args[:place], x.to(device), *args[place + 1 :]]
+
+
+@pytest.fixture
+def elsewhere(device):
+    """A device that is not the CPU."""
+    return "meta" if device == "cpu" else device
+
+
+@pytest.mark.parametrize("name", ["aggregate", "graph_attention"])
+def test_an_operator_made_of_others_takes_the_blame(name, elsewhere):
+    x, ids, scores = torch.zeros(3, 2), torch.zeros(4, dtype=torch.int64), torch.zeros(4)
+    graph = bt.Graph.from_edges((ids, ids), 3)
+    for f, args in (
+        (getattr(bt, name), (x, graph, scores)),
+        (getattr(torch.ops.baracuda, name), (x, ids, ids, 3, scores)),
+    ):
+        for mixed in one_tensor_elsewhere(args, elsewhere):
+            with refused(name, "same device", elsewhere):
+                f(*mixed)
+    with refused("Graph", "same device", elsewhere):
+        bt.Graph.from_edges((ids, ids.to(elsewhere)), 3)
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in scatter.__all__ if name != "broadcast" and "_add" not in name]
+)
+def test_the_scatter_functions_take_the_blame(name, elsewhere):
+    index = torch.tensor([0, 1, 2, 3, 4] if "csr" in name else [0, 1, 2, 3])
+    with refused(name, "same device", elsewhere):
+        getattr(scatter, name)(torch.zeros(4, device=elsewhere), index)
 
 
 def test_mixed_devices(cuda):

@@ -77,7 +77,8 @@ RECORDS = [
         samples={
             "mean": lambda f, x, t, i: f(t, *ends(i), t.shape[0] + 1, x[:, 0], reduce="mean"),
             "by column": lambda f, x, t, i: f(t, *ends(i), t.shape[0], x),
-            "max": lambda f, x, t, i: f(t, *ends(i), t.shape[0], x[:, 0], reduce="max"),
+            "column of weights": lambda f, x, t, i: f(t, *ends(i), t.shape[0], x[:, :1]),
+            "max": lambda f, x, t, i: f(t, *ends(i), t.shape[0], x[:, :1], reduce="max"),
         },
         problems={"heads": lambda f: f(values(6, 2, 5), *some_edges(), 3, values(140, 2))},
         bad_calls=[
@@ -87,6 +88,7 @@ RECORDS = [
             Bad("reduce", "prod", lambda f: f(zeros(3), *pair(), 3, reduce="prod")),
             Bad("4 edges", "[5]", lambda f: f(zeros(3), *pair(), 3, zeros(5))),
             Bad("begin", "[4, 5]", lambda f: f(zeros(3, 2, 5), *pair(), 3, zeros(4, 5))),
+            Bad("begin", "[4, 1, 5]", lambda f: f(zeros(3, 2, 5), *pair(), 3, zeros(4, 1, 5))),
             Bad("begin", "[4, 1]", lambda f: f(zeros(3), *pair(), 3, zeros(4, 1), reduce="max")),
             Bad("dtype of x", "float16", lambda f: f(zeros(3), *pair(), 3, zeros(4).half())),
         ],

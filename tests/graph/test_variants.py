@@ -44,6 +44,26 @@ def test_float32_weights_beside_16_bits(problem, reduce, dtype):
             problem.check_aggregate(row, dtype, weight_dims, reduce, torch.float32)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_every_width(device, dtype):
+    """The CPU's blocks and lanes overlap or skip columns by a rule of the width."""
+    problem = Problem(edges_of_degrees([5, 0, 130, 2], 9), 9, 4, device)
+    for width in [*range(1, 35), 47, 48, 49, 63, 65, 95, 96, 97, 129, 193, 513, 1031]:
+        for reduce in "sum", "max":
+            problem.check_aggregate((width,), dtype, 0, reduce)
+
+
+@pytest.mark.parametrize("reduce", ["sum", "mean", "max"])
+@pytest.mark.parametrize(
+    ("row", "weight_row"),
+    [((5,), (1,)), ((1,), (1,)), ((3, 4), (1,)), ((3, 4), (1, 1)), ((3, 4), (3, 1))],
+    ids=str,
+)
+def test_a_weight_broadcasts_its_last_dims(problem, reduce, row, weight_row):
+    for dtype in torch.float32, torch.bfloat16:
+        problem.check_aggregate(row, dtype, len(weight_row), reduce, torch.float32, weight_row)
+
+
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_dots(problem, dtype):
     for row in [*ROWS, (16,), (192,), (3, 128), (12,), (2, 8), (3, 4), (8, 1), (3, 1), (11, 4)]:

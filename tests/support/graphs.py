@@ -110,10 +110,12 @@ class Problem:
     def _tables(self, row, dtype):
         return [small_integers((count, *row), dtype) for count in self.sizes]
 
-    def check_aggregate(self, row, dtype, weight_dims=None, reduce="sum", weight_dtype=None):
+    def check_aggregate(
+        self, row, dtype, weight_dims=None, reduce="sum", weight_dtype=None, weight_row=None
+    ):
         inputs = self._tables(row, dtype)[:1]
         if weight_dims is not None:
-            shape = (self.graph.num_edges, *row[:weight_dims])
+            shape = (self.graph.num_edges, *(weight_row or row[:weight_dims]))
             inputs.append(small_integers(shape, weight_dtype or dtype))
         # A mean's gradient adds rounded shares.
         eps = torch.finfo(torch.promote_types(dtype, torch.float32)).eps
