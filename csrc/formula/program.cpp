@@ -82,6 +82,8 @@ Program::Value read_value(Reader& reader, const Program& program) {
   value.step = reader.one_of<Step>(kStepNames, "a step");
   value.arity = kArities[static_cast<int>(value.step)];
   for (int i = 0; i < value.arity; ++i) value.arguments[i] = reader.earlier_value(program);
+  reader.require(!has_setting(value.step) || program.is_number(value.arguments[1]),
+                 "a number as the step's setting");
   return value;
 }
 

@@ -67,6 +67,12 @@ enum class Step : uint8_t { BARACUDA_STEPS(BARACUDA_STEP_NAME) };
 constexpr int kStepCount = BARACUDA_STEPS(BARACUDA_STEP_COUNT);
 #undef BARACUDA_STEP_COUNT
 
+// For these `b` must be a number, which spares the GPU a register for each of its elements.
+BARACUDA_INLINE constexpr bool has_setting(Step step) {
+  return step == Step::pow || step == Step::leaky_relu || step == Step::leaky_relu_slope ||
+         step == Step::elu || step == Step::unit_softplus || step == Step::softplus_slope;
+}
+
 template <Step kStep, class A>
 BARACUDA_INLINE A compute(A a, [[maybe_unused]] A b) {
 #define BARACUDA_STEP_VALUE(name, arity, value) \

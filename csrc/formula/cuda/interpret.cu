@@ -10,11 +10,11 @@ namespace {
 
 static_assert(2 * kEdges == kBatch);
 
-// Launch bounds that leave a thread 72 registers, and 96. With fewer, spills inside the loops miss
-// L1, of which the shared memory leaves little. With more, ptxas stops decoding the instructions in
-// uniform registers (BRXU in the disassembly), which costs about a tenth.
+// Launch bounds that leave a thread 64 registers, and 96. With fewer, spills inside the loops miss
+// L1, of which the shared memory leaves little. With many more, ptxas stops decoding the
+// instructions in uniform registers (BRXU in the disassembly), which costs about a tenth.
 template <class A>
-constexpr int kBlocks = sizeof(A) == 4 ? 7 : 5;
+constexpr int kBlocks = sizeof(A) == 4 ? 8 : 5;
 
 // A minimum is held as the maximum of the negated values.
 template <class A>
@@ -71,9 +71,12 @@ struct TargetRows : PartialRows<Vector<A, kVectorWidth<A>>> {
   __device__ __forceinline__ static void write(const Output& output, const RowLayout& row,
                                                char* first, uint32_t target, uint32_t edges,
                                                int count, const States& states) {
-    const Reducer<A> reducer{output.table.reduce};
     A values[1][kWidth];
-    unrolled<kWidth>([&](int i) { values[0][i] = reducer.finish(states[i], edges); });
+    const auto finish_as = [&](Reduce reduce) {
+      unrolled<kWidth>([&](int i) { values[0][i] = Reducer<A>{reduce}.finish(states[i], edges); });
+    };
+    // The usual case is spared the tests for each column, and the mean's reciprocal.
+    output.table.reduce == Reduce::kSum ? finish_as(Reduce::kSum) : finish_as(output.table.reduce);
     write_rows<A>(output, row, first, {target}, 1, count, values);
   }
 
@@ -81,12 +84,34 @@ struct TargetRows : PartialRows<Vector<A, kVectorWidth<A>>> {
   Output outputs[kMaxResults];
 };
 
-// The steps of one argument are cases of the main switch, which spares them a second.
-#define BARACUDA_UNARY_CASE(name, arity, value)                                  \
-  case static_cast<int>(Step::name):                                             \
-    if (arity != 1) return;                                                      \
-    assign(a, [&](int e, int i) { return compute<Step::name, A>(a[e][i], 0); }); \
+// A step that reads only the running value, and perhaps a setting, is a case of the main switch.
+#define BARACUDA_UNARY_CASE(name, arity, value)                                       \
+  case static_cast<int>(Step::name):                                                  \
+    if constexpr (arity == 1 || has_setting(Step::name)) {                            \
+      const A setting = arity == 1 ? 0 : numbers[now.at()];                           \
+      assign(a, [&](int e, int i) { return compute<Step::name>(a[e][i], setting); }); \
+      continue;                                                                       \
+    }                                                                                 \
+    return;
+
+#define BARACUDA_BINARY_CASE(name, arity, value)                                               \
+  case Step::name:                                                                             \
+    if constexpr (arity == 2 && !has_setting(Step::name)) return apply<Step::name>(now, a, b); \
     break;
+
+// A case for each form, from `first` on, that calls `use(e, i, value)` on the argument.
+#define BARACUDA_FORM_CASE(first, form, use, then)              \
+  case first + static_cast<int>(Form::form):                    \
+    memory_.template visit<Form::form>(now.at(), numbers, use); \
+    then;
+#define BARACUDA_FORM_CASES(first, ...)             \
+  BARACUDA_FORM_CASE(first, kVectors, __VA_ARGS__)  \
+  BARACUDA_FORM_CASE(first, kNumber, __VA_ARGS__)   \
+  BARACUDA_FORM_CASE(first, kVector, __VA_ARGS__)   \
+  BARACUDA_FORM_CASE(first, kElements, __VA_ARGS__) \
+  BARACUDA_FORM_CASE(first, kScalars, __VA_ARGS__)  \
+  BARACUDA_FORM_CASE(first, kFloat16, __VA_ARGS__)  \
+  BARACUDA_FORM_CASE(first, kBFloat16, __VA_ARGS__)
 
 template <class A>
 class Interpreter {
@@ -119,21 +144,29 @@ class Interpreter {
     });
   }
 
-  __device__ __forceinline__ void consume(Fetched fetched, const Item& item, int done) {
+  __device__ __forceinline__ void consume(const Fetched& fetched, const Item& item, int done) {
+    __syncwarp();
     // Bounded only now, since that waits for the fetch.
-    fetched.source = min(fetched.source, graph_.source_count - 1);
-    fetched.edge = min(fetched.edge, graph_.edge_count - 1);
+    memory_.fetched_row(false) = min(fetched.source, graph_.source_count - 1);
+    memory_.fetched_row(true) = min(fetched.edge, graph_.edge_count - 1);
+    __syncwarp();
     const int count = item.count - done;
     const int turns = !pass_.halved && __any_sync(kWholeWarp, count > kEdges) ? 2 : 1;
 #pragma unroll 1
     for (int turn = 0; turn < turns; ++turn) {
       const int first = pass_.halved ? threadIdx.x & kEdges : turn * kEdges;
+      const uint32_t* rows = memory_.fetched_rows(first);
       const bool loops = pass_.row.loops > 1;
       uint32_t loop = 0;
 #pragma unroll 1
       do {
         if (loops) locate(loop);
-        run({fetched, item.target, first, count - first, loop, loops || done + turn == 0});
+        copy_gathered(rows);
+        if (loops || done + turn == 0) copy_for_target(item.target);
+        __pipeline_commit();
+        __pipeline_wait_prior(0);
+        __syncwarp();
+        run(rows, count - first, loop);
       } while (++loop < pass_.row.loops);
     }
   }
@@ -156,15 +189,6 @@ class Interpreter {
   }
 
  private:
-  // One run of the instructions, for the edges from `first` on in a batch, of which `count` exist.
-  struct Turn {
-    Fetched fetched;
-    uint32_t target;
-    int first, count;
-    uint32_t loop;
-    bool is_fresh;  // the inputs that a target's edges share are still to be copied
-  };
-
   __device__ char*& output_address(int o) const { return memory_.address(pass_.input_count + o); }
 
   template <class Body>
@@ -193,100 +217,110 @@ class Interpreter {
     }
   }
 
-  __device__ __forceinline__ void run(const Turn& turn) const {
-    uint32_t rows[kEdges];
-    const auto take_rows = [&](uint32_t fetched) {
-      unrolled<kEdges>([&](int e) { rows[e] = of_edge(fetched, turn.first + e); });
-    };
-    take_rows(turn.fetched.source);
+  // Follows the instructions for kEdges edges, of which `count` exist.
+  __device__ __forceinline__ void run(const uint32_t* fetched, int count, uint32_t loop) const {
     const A* numbers = pass_.numbers;
     Values a;
     const auto load = [&](int e, int i, A b) { a[e][i] = b; };
     const auto add = [&](int e, int i, A b) { a[e][i] += b; };
     const auto sub = [&](int e, int i, A b) { a[e][i] -= b; };
     const auto mul = [&](int e, int i, A b) { a[e][i] *= b; };
+    memory_.template visit<Form::kVectors>(pass_.first_load, numbers, load);
+    // Each instruction is read while the one before it runs.
+    const Instruction* position = pass_.instructions + pass_.first_instruction;
+    Instruction next = *position;
 #pragma unroll 1
-    for (int next = pass_.first_instruction;; ++next) {
-      const Instruction now = pass_.instructions[next];
-      const auto input = [&]() -> const Table& { return pass_.inputs[now.which()].table; };
-      const auto input_address = [&] { return memory_.address(now.which()); };
+    while (true) {
+      const Instruction now = next;
+      next = *++position;
+      Values b;
+      const auto take = [&](int e, int i, A value) { b[e][i] = value; };
       switch (now.code()) {
         BARACUDA_STEPS(BARACUDA_UNARY_CASE)
-        BARACUDA_FORM_CASES(kLoad, memory_.template visit, now.at(), numbers, load)
-        BARACUDA_FORM_CASES(kAdd, memory_.template visit, now.at(), numbers, add)
-        BARACUDA_FORM_CASES(kSub, memory_.template visit, now.at(), numbers, sub)
-        BARACUDA_FORM_CASES(kMul, memory_.template visit, now.at(), numbers, mul)
-        case kBinary:
-          apply_binary(now, a);
-          break;
+        BARACUDA_FORM_CASES(kLoad, load, continue)
+        BARACUDA_FORM_CASES(kAdd, add, continue)
+        BARACUDA_FORM_CASES(kSub, sub, continue)
+        BARACUDA_FORM_CASES(kMul, mul, continue)
+        BARACUDA_FORM_CASES(kBinary, take, break)
         case kKeep:
           memory_.keep(now.at(), a);
-          break;
-        case kTakeEdgeRows:
-          take_rows(turn.fetched.edge);
-          break;
-        case kCopyVectors:
-          copy_vectors<uint4>(now, rows);
-          break;
-        case kCopyPacked:
-          copy_vectors<uint2>(now, rows);
-          break;
-        case kCopyScalars:
-          __syncwarp();
-          memory_.template copy_elements<1>(input(), input_address(), rows,
-                                            memory_.facts().lanes_after_leader == 0 ? count_ : 0, 0,
-                                            &memory_.template at<A>(now.at()), 32);
-          break;
-        case kCopyElements:
-          memory_.template copy_elements<kWidth>(input(), input_address(), rows, count_,
-                                                 pass_.row.spread,
-                                                 &memory_.template at<A>(now.at()), 32);
-          break;
-        case kAwaitCopies:
-          if (turn.is_fresh) copy_for_target(turn.target);
-          __pipeline_commit();
-          __pipeline_wait_prior(0);
-          __syncwarp();
-          break;
+          continue;
         case kSumDims:
-          sum_dims(pass_.outputs[now.which()], now.at(), turn.loop, a);
-          next += turn.loop + 1 < pass_.row.loops;
-          break;
-        case kSumEdges:
-          fold(now.at(), turn.count, a, [](A state, A value) { return state + value; });
-          break;
+          sum_dims(pass_.outputs[now.which()], now.at(), loop, a);
+          if (loop + 1 == pass_.row.loops) continue;
+          if (next.is_last()) return;
+          next = *++position;
+          continue;
+        default:  // kSumEdges, which the test of the code's range thus reaches without a jump
+          fold(now.at(), count, a, [](A state, A value) { return state + value; });
+          if (now.is_last()) return;
+          continue;
         case kMaxEdges:
-          fold(now.at(), turn.count, a,
-               [](A state, A value) { return math::maximum(state, value); });
-          break;
+          fold(now.at(), count, a, [](A state, A value) { return math::maximum(state, value); });
+          if (now.is_last()) return;
+          continue;
         case kMinEdges:
-          fold(now.at(), turn.count, a,
-               [](A state, A value) { return math::maximum(state, -value); });
-          break;
-        case kWriteEdges: {
-          const Output& output = pass_.outputs[now.which()];
-          const int count = written_columns(output, pass_.row, memory_.facts().lane, count_);
-          write_rows<A>(output, pass_.row, output_address(now.which()), rows, turn.count, count, a);
-          break;
-        }
-        default:  // kEnd
-          return;
+          fold(now.at(), count, a, [](A state, A value) { return math::maximum(state, -value); });
+          if (now.is_last()) return;
+          continue;
+        case kWriteEdges:
+          write_edges(now.which(), fetched, count, a);
+          if (now.is_last()) return;
+          continue;
       }
+      apply_binary(now, a, b);
     }
   }
 
-  template <class Whole>
-  __device__ __forceinline__ void copy_vectors(Instruction now,
-                                               const uint32_t (&rows)[kEdges]) const {
-    const int i = now.which();
-    memory_.template copy_vectors<Whole>(pass_.inputs[i].table, memory_.address(i), rows, count_,
-                                         now.at());
+  __device__ __forceinline__ static void read_rows(const uint32_t* fetched, bool at_edge,
+                                                   uint32_t (&rows)[kEdges]) {
+    const auto all = vector_at<kEdges>(fetched + at_edge * 32);
+    unrolled<kEdges>([&](int e) { rows[e] = all[e]; });
+  }
+
+  __device__ __forceinline__ void write_edges(int o, const uint32_t* fetched, int count,
+                                              const Values& values) const {
+    const Output& output = pass_.outputs[o];
+    uint32_t rows[kEdges];
+    read_rows(fetched, true, rows);
+    write_rows<A>(output, pass_.row, output_address(o), rows, count,
+                  written_columns(output, pass_.row, memory_.facts().lane, count_), values);
+  }
+
+  __device__ __forceinline__ void copy_gathered(const uint32_t* fetched) const {
+#pragma unroll 1
+    for (int i = 0; i < pass_.gathered_count; ++i) {
+      const auto& [table, location, by_vectors] = pass_.inputs[i];
+      uint32_t stride = table.row_stride;
+      asm volatile("" : "+r"(stride));  // or it is read after the branch, and waited for
+      const bool at_edge = i >= pass_.source_count;
+      const auto [form, unit] = location;
+      const char* first = memory_.address(i);
+      uint32_t rows[kEdges];
+      read_rows(fetched, at_edge, rows);
+      if (form == Form::kVectors && at_edge) {
+        memory_.template copy_vectors<uint4, true>(stride, first, rows, count_, unit);
+      } else if (form == Form::kVectors) {
+        memory_.template copy_vectors<uint4>(stride, first, rows, count_, unit);
+      } else if (form == Form::kScalars) {
+        __syncwarp();
+        const int count = memory_.facts().lanes_after_leader == 0 ? count_ : 0;
+        memory_.template copy_elements<1>(table, first, rows, count, 0,
+                                          &memory_.template at<A>(unit), 32);
+      } else if (form == Form::kElements) {
+        memory_.template copy_elements<kWidth>(table, first, rows, count_, pass_.row.spread,
+                                               &memory_.template at<A>(unit), 32);
+      } else {
+        memory_.template copy_vectors<uint2>(stride, first, rows, count_, unit);
+      }
+    }
   }
 
   __device__ __forceinline__ void copy_for_target(uint32_t target) const {
 #pragma unroll 1
     for (int i = pass_.gathered_count; i < pass_.input_count; ++i) {
-      const auto& [table, unit, by_vectors] = pass_.inputs[i];
+      const auto& [table, location, by_vectors] = pass_.inputs[i];
+      const int unit = location.at;
       const char* first = memory_.address(i);
       if (!by_vectors) {
         A* to = reinterpret_cast<A*>(&memory_.at(unit));
@@ -294,23 +328,22 @@ class Interpreter {
         memory_.template copy_elements<kWidth>(table, first, {target}, count_, pass_.row.spread, to,
                                                1, waits);
       } else {
-        memory_.template copy_vectors<uint4>(table, first, {target}, count_, unit);
+        memory_.template copy_vectors<uint4>(table.row_stride, first, {target}, count_, unit);
       }
     }
   }
 
-  __device__ __forceinline__ void apply_binary(Instruction now, Values& a) const {
-    Values b;
-    memory_.read(now, pass_.numbers, b);
-    switch_step<A>(static_cast<Step>(now.which()), [&](auto arity, auto function) {
-      if constexpr (decltype(arity)::value != 2) {
-        __builtin_unreachable();
-      } else if (now.is_exchanged()) {
-        assign(a, [&](int e, int i) { return function(b[e][i], a[e][i]); });
-      } else {
-        assign(a, [&](int e, int i) { return function(a[e][i], b[e][i]); });
-      }
-    });
+  template <Step kStep>
+  __device__ __forceinline__ static void apply(Instruction now, Values& a, const Values& b) {
+    if (now.is_exchanged()) {
+      assign(a, [&](int e, int i) { return compute<kStep>(b[e][i], a[e][i]); });
+    } else {
+      assign(a, [&](int e, int i) { return compute<kStep>(a[e][i], b[e][i]); });
+    }
+  }
+
+  __device__ __forceinline__ static void apply_binary(Instruction now, Values& a, const Values& b) {
+    switch (static_cast<Step>(now.which())) { BARACUDA_STEPS(BARACUDA_BINARY_CASE) }
   }
 
   __device__ __forceinline__ A sum_over_run(A value) const {

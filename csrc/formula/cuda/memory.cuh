@@ -24,12 +24,23 @@ __device__ __forceinline__ void switch_table(DType dtype, const Body& body) {
   body(BFloat16{});
 }
 
-// Copies if `wanted`, and otherwise writes zeros, which needs no branch. A cache hint would suit
-// the edges' rows, but ptxas 13.0 can make an illegal instruction of it.
-template <class T>
+// Copies if `wanted`, and otherwise writes zeros, which needs no branch. What is read `kOnce` is
+// the first to leave L2.
+template <bool kOnce = false, class T>
 __device__ __forceinline__ void start_copy(bool wanted, T* to, const char* from) {
 #if __CUDA_ARCH__ >= 800
   const uint32_t address = __cvta_generic_to_shared(to);
+  if constexpr (kOnce && sizeof(T) == 16 && __CUDA_ARCH__ == 900) {
+    uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    // ptxas makes an illegal instruction of this if it splits a uniform register off the address.
+    // It cannot split a minimum.
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(
+                     min(address, 0xffffffu)),
+                 "l"(from), "r"(wanted ? 16 : 0), "l"(policy)
+                 : "memory");
+    return;
+  }
 #define BARACUDA_COPY(cache)                                                         \
   asm volatile(                                                                      \
       "{ .reg .pred skip; setp.eq.u32 skip, %0, 0;"                                  \
@@ -52,29 +63,14 @@ __device__ __forceinline__ void assign(A (&values)[kEdges][kWidth], const Value&
   unrolled<kEdges>([&](int e) { unrolled<kWidth>([&](int i) { values[e][i] = value(e, i); }); });
 }
 
-// A case for each form, from `first` on, that calls `function<form>(...)`.
-#define BARACUDA_FORM_CASE(first, form, function, ...) \
-  case first + static_cast<int>(Form::form):           \
-    function<Form::form>(__VA_ARGS__);                 \
-    break;
-#define BARACUDA_FORM_CASES(first, ...)             \
-  BARACUDA_FORM_CASE(first, kVectors, __VA_ARGS__)  \
-  BARACUDA_FORM_CASE(first, kNumber, __VA_ARGS__)   \
-  BARACUDA_FORM_CASE(first, kVector, __VA_ARGS__)   \
-  BARACUDA_FORM_CASE(first, kElements, __VA_ARGS__) \
-  BARACUDA_FORM_CASE(first, kScalars, __VA_ARGS__)  \
-  BARACUDA_FORM_CASE(first, kFloat16, __VA_ARGS__)  \
-  BARACUDA_FORM_CASE(first, kBFloat16, __VA_ARGS__)
-
 // What a lane seldom needs, and so keeps out of its registers.
 struct alignas(8) LaneFacts {
   uint32_t lane;  // among those of the whole row
   int lanes_after_leader;
 };
 
-// A lane's part of the shared memory. It starts with the lane's facts and its address in each
-// table. Only scalars are read from another's part: that of the leader, the team's first lane in
-// the same run.
+// A lane's part of the shared memory. From others' parts it reads only the fetched rows, and the
+// scalars of its leader: the team's first lane in the same run.
 template <class A>
 class LaneMemory {
   static constexpr int kWidth = kVectorWidth<A>;
@@ -98,7 +94,19 @@ class LaneMemory {
   }
 
   __device__ __forceinline__ LaneFacts& facts() const { return at<LaneFacts>(0); }
-  __device__ __forceinline__ char*& address(int table) const { return at<char*>(0, 1 + table); }
+  __device__ __forceinline__ char*& address(int table) const {
+    return at<char*>(0, kFirstAddress + table);
+  }
+
+  // The row that the edge which this lane fetched has in a table at the source, or at the edge.
+  __device__ __forceinline__ uint32_t& fetched_row(bool at_edge) const {
+    return at<uint32_t>(0, 2 * kFetchedRows + at_edge);
+  }
+
+  // Those that kEdges lanes fetched, from `first` on in this lane's batch.
+  __device__ __forceinline__ const uint32_t* fetched_rows(int first) const {
+    return &fetched_row(false) - threadIdx.x % GraphTuning::kBatch + first;
+  }
 
   __device__ __forceinline__ void keep(int unit, const Values& values) const {
     unrolled<kEdges>(
@@ -134,26 +142,16 @@ class LaneMemory {
     }
   }
 
-  __device__ __forceinline__ void read(Instruction from, const A* numbers, Values& values) const {
-    const auto take = [&](int e, int i, A value) { values[e][i] = value; };
-    switch (from.form()) {
-      BARACUDA_FORM_CASES(0, visit, from.at(), numbers, take)
-      default:
-        __builtin_unreachable();
-    }
-  }
-
   // The rest copy a lane's part of some rows, of which row 0 is at `first`. An asynchronous copy
   // takes a turn for each lane that asks for the same address, so idle lanes ask for none.
 
-  template <class Whole, int kRows>
-  __device__ __forceinline__ void copy_vectors(const Table& table, const char* first,
+  template <class Whole, bool kOnce = false, int kRows>
+  __device__ __forceinline__ void copy_vectors(uint32_t stride, const char* first,
                                                const uint32_t (&rows)[kRows], int count,
                                                int unit) const {
-    uint32_t stride = table.row_stride;
     asm("" : "+r"(stride));  // so that the product takes one instruction
     unrolled<kRows>([&](int r) {
-      start_copy(count > 0, &at<Whole>(unit, r), first + uint64_t{rows[r]} * stride);
+      start_copy<kOnce>(count > 0, &at<Whole>(unit, r), first + uint64_t{rows[r]} * stride);
     });
   }
 

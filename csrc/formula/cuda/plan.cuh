@@ -16,6 +16,10 @@ constexpr int kEdges = FormulaTuning::kEdges;
 // A warp's shared memory is counted in units, of 16 bytes for each lane.
 constexpr int kUnitBytes = 32 * 16;
 
+// The first units are cut into slots of 8 bytes for each lane: its facts, the rows of the edge that
+// it fetched, and then its address in each table.
+constexpr int kFetchedRows = 1, kFirstAddress = 2;
+
 // How a value of a lane's edges and columns is held.
 enum class Form : uint8_t {
   kVectors,   // a unit for each edge
@@ -34,44 +38,38 @@ struct Location {
   uint8_t at = 0;  // a unit, or a number's position
 };
 
-// What an instruction does. A step of one argument is its own code. The lane has a running value in
-// registers, and the rows of its edges' sources until kTakeEdgeRows.
+// What an instruction does to the running value, which a lane has in registers. A step of one
+// argument is its own code.
 enum Code {
-  // These four are the commonest, so each has a code for each form of its argument.
+  // These have a code for each form of their argument.
   kLoad = kStepCount,
   kAdd = kLoad + kForms,
   kSub = kAdd + kForms,
   kMul = kSub + kForms,
-  kBinary = kMul + kForms,
-  kKeep,
-  kTakeEdgeRows,
-  kCopyVectors,
-  kCopyPacked,
-  kCopyScalars,
-  kCopyElements,
-  kAwaitCopies,
+  kBinary = kMul + kForms,  // any other step of two arguments
+  kKeep = kBinary + kForms,
   kSumDims,  // skips the next instruction, except in the last loop
-  kSumEdges,
   kMaxEdges,
   kMinEdges,
   kWriteEdges,
-  kEnd,
+  kSumEdges,
 };
 
 // One word, which the kernel takes apart with few operations.
 class Instruction {
  public:
   Instruction() = default;
-  Instruction(uint32_t code, Location location, uint32_t which, bool exchanged)
-      : word_(code | location.at * kUnitBytes | static_cast<uint32_t>(location.form) << 17 |
-              exchanged << 20 | which << 24) {}
+  Instruction(uint32_t code, uint32_t at, uint32_t which, bool exchanged)
+      : word_(code | at * kUnitBytes | exchanged << 20 | which << 24) {}
+
+  void mark_last() { word_ |= 1 << 21; }
 
   __device__ uint32_t code() const { return word_ % kUnitBytes; }
   __device__ uint32_t at() const { return late() / kUnitBytes & 0xff; }
-  __device__ uint32_t form() const { return late() >> 17 & 7; }
   // The running value is the step's second argument.
   __device__ bool is_exchanged() const { return word_ >> 20 & 1; }
-  // A step, an input or an output.
+  __device__ bool is_last() const { return late() >> 21 & 1; }
+  // A step or an output.
   __device__ uint32_t which() const { return late() >> 24; }
 
  private:
@@ -142,7 +140,7 @@ struct RowLayout {
 
 struct Input {
   Table table;
-  uint8_t at;
+  Location location;
   bool by_vectors;  // a lane's columns are one aligned vector, and rows are under 4 GiB apart
 };
 
@@ -156,13 +154,16 @@ struct Output {
 template <class A>
 struct Pass {
   static constexpr int kWidth = kVectorWidth<A>;
-  // A step takes three at most: to keep the running value, to load another, and its own.
-  static constexpr int kMaxInstructions = 3 * kMaxValues + 4 * kMaxResults + 3;
+  // A step takes three at most: to keep the running value, to load another, and its own. The
+  // kernel reads one past the last.
+  static constexpr int kMaxInstructions = 3 * kMaxValues + 4 * kMaxResults + 1;
 
   RowLayout row;
   // If a row takes half of a batch's lanes or fewer, each half takes half of its edges.
   bool halved;
-  int gathered_count = 0, input_count = 0, output_count = 0, units = 0, first_instruction;
+  int source_count = 0, gathered_count = 0, input_count = 0, output_count = 0, units = 0,
+      first_instruction;
+  int first_load = 0;  // the units that the running value starts from, which may hold anything
   Input inputs[kMaxOperands];
   Output outputs[kMaxResults];
   // The numbers come first. A kernel's parameters have no room for two such arrays.
@@ -227,24 +228,24 @@ class PassBuilder {
     pass.row = row_layout(p, results);
     pass.halved = pass.row.lanes <= GraphTuning::kBatch / 2;
     count_reads(results);
-    // The first units hold 8 bytes for each lane's facts, and for its address in each table.
     int tables = __builtin_popcount(results);
     for (int i = 0; i < program_.operand_count(); ++i) tables += reads_[i] > 0;
-    take_units(ceil_div(1 + tables, 2));
+    take_units(ceil_div(kFirstAddress + tables, 2));
     add_numbers();
     add_inputs(Place::kSource);
+    pass.source_count = pass.input_count;
     add_inputs(Place::kEdge);
     pass.gathered_count = pass.input_count;
     add_inputs(Place::kTarget);
     add_inputs(Place::kShared);
-    add(kAwaitCopies);
     for (int v = 0; v < static_cast<int>(program_.values.size()); ++v) {
       if (reads_[v] > 0 && program_.values[v].arity > 0) add_step(v);
       for (int r = 0; r < p.result_count(); ++r) {
         if ((results >> r & 1) && program_.results[r].value == v) add_output(p.results[r], v);
       }
     }
-    add(kEnd);
+    pass.instructions[length_ - 1].mark_last();
+    pass.units = std::max(pass.units, kEdges);
   }
 
  private:
@@ -264,7 +265,7 @@ class PassBuilder {
   uint8_t take_units(int count) { return (pass_.units += count) - count; }
 
   void add(uint32_t code, Location at = {}, uint32_t which = 0, bool exchanged = false) {
-    pass_.instructions[length_++] = {code, at, which, exchanged};
+    pass_.instructions[length_++] = {code, at.at, which, exchanged};
   }
 
   void add_numbers() {
@@ -285,32 +286,25 @@ class PassBuilder {
            table.strides[0] == size;
   }
 
-  void take_edge_rows() {
-    if (!std::exchange(has_edge_rows_, true)) add(kTakeEdgeRows);
-  }
-
   void add_inputs(Place place) {
     for (int i = 0; i < program_.operand_count(); ++i) {
       const Table& table = p_.operands[i];
       if (table.place != place || reads_[i] == 0) continue;
-      if (place == Place::kEdge) take_edge_rows();
-      const auto copy = [&](Code code, Form form, int units) {
-        add(code, locations_[i] = {form, take_units(units)}, pass_.input_count);
-      };
+      const auto hold = [&](Form form, int units) { locations_[i] = {form, take_units(units)}; };
       const bool vectors = is_read_by_vectors(table), plain = table.dtype == p_.precision;
       if (place == Place::kTarget || place == Place::kShared) {
-        locations_[i] = {Form::kVector, take_units(1)};
+        hold(Form::kVector, 1);
       } else if (vectors && plain) {
-        copy(kCopyVectors, Form::kVectors, kEdges);
+        hold(Form::kVectors, kEdges);
       } else if (vectors && p_.precision == DType::kFloat32) {
         const bool is_brain = table.dtype == DType::kBFloat16;
-        copy(kCopyPacked, is_brain ? Form::kBFloat16 : Form::kFloat16, kEdges / 2);
+        hold(is_brain ? Form::kBFloat16 : Form::kFloat16, kEdges / 2);
       } else if (table.strides[0] == 0 || p_.sizes[0] == 1) {
-        copy(kCopyScalars, Form::kScalars, kEdges / kWidth);
+        hold(Form::kScalars, kEdges / kWidth);
       } else {
-        copy(kCopyElements, Form::kElements, kEdges);
+        hold(Form::kElements, kEdges);
       }
-      pass_.inputs[pass_.input_count++] = {table, locations_[i].at, vectors && plain};
+      pass_.inputs[pass_.input_count++] = {table, locations_[i], vectors && plain};
     }
   }
 
@@ -331,14 +325,18 @@ class PassBuilder {
       add(kKeep, locations_[running_] = {Form::kVectors, unit});
     }
     const Location from = read(v);
-    if (running_ != v) add(kLoad + static_cast<int>(from.form), from);
+    if (length_ == pass_.first_instruction && from.form == Form::kVectors) {
+      pass_.first_load = from.at;
+    } else if (running_ != v) {
+      add(kLoad + static_cast<int>(from.form), from);
+    }
     running_ = overwrites ? kNone : v;
   }
 
   void add_step(int v) {
     auto [arity, step, arguments, number] = program_.values[v];
     // The argument that is not the running value is cheapest as the second, and as a number.
-    const bool exchanged = arity > 1 && arguments[0] != running_ &&
+    const bool exchanged = arity > 1 && !has_setting(step) && arguments[0] != running_ &&
                            (arguments[1] == running_ || program_.is_number(arguments[0]));
     if (exchanged) std::swap(arguments[0], arguments[1]);
     start_from(arguments[0], true);
@@ -346,10 +344,11 @@ class PassBuilder {
     if (arity == 1) return add(static_cast<int>(step));
     const Location second = read(arguments[1]);
     const int form = static_cast<int>(second.form);
+    if (has_setting(step)) return add(static_cast<int>(step), second);
     if (step == Step::add) return add(kAdd + form, second);
     if (step == Step::mul) return add(kMul + form, second);
     if (step == Step::sub && !exchanged) return add(kSub + form, second);
-    add(kBinary, second, static_cast<int>(step), exchanged);
+    add(kBinary + form, second, static_cast<int>(step), exchanged);
   }
 
   void add_output(const Table& table, int v) {
@@ -357,7 +356,6 @@ class PassBuilder {
     const bool sums_runs = table.strides[0] == 0, by_edge = table.place == Place::kEdge;
     const Location state{Form::kVector, take_units(!by_edge)};
     pass_.outputs[which] = {table, sums_runs, state.at};
-    if (by_edge) take_edge_rows();
     start_from(v, sums_runs || loops > 1);
     if (sums_runs || loops > 1) {
       const int levels = (loops > 1) + (loops > FormulaTuning::kLoopsInSum);
@@ -376,7 +374,6 @@ class PassBuilder {
   Location locations_[kMaxValues];
   uint8_t free_[kMaxValues];
   int free_count_ = 0, length_ = 0, running_ = kNone;
-  bool has_edge_rows_ = false;
 };
 
 // The sources' tables are swept in slabs as aggregate's one table is. Whole rows of edges stream
