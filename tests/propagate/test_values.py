@@ -55,6 +55,15 @@ SPELLINGS = {
     "split": lambda x_j, x_i: torch.mul(*(x_j + x_i).tanh().split(6, -1)),
     "chunk": lambda x_j, x_i: torch.chunk(x_j, 3, dim=1)[2] * x_i.chunk(3, -1)[0],
     "whole heads": lambda x_j, v: (x_j.view(-1, 3, 4) * v[..., None]).flatten(1)[:, 4:],
+    "across heads": lambda x_j, x_i, v: (
+        (x_j.view(-1, 3, 4) * v.sin()[..., None]).flatten(1)[:, 2:7] * x_i[:, :5]
+    ),
+    "across heads of nodes": lambda x_j, x_i, b: (
+        x_j.view(-1, 3, 4) * x_i[:, :3, None].exp() + b[:4]
+    ).flatten(1)[:, 1::2],
+    "viewed across heads": lambda x_j, x_i, v: (
+        (x_j.view(-1, 3, 4) * v[..., None]).view(-1, 4, 3) * x_i[:, :4, None]
+    ),
     "slices": lambda x_j, x_i: (x_j * x_i)[:, 2:8] * x_j[..., -6:] + x_i[:, :1],
     "slices with gaps": lambda x_j, x_i: x_j[:, ::2] * (x_i + x_j)[..., 1::2],
     "dot": lambda x_j, x_i: (x_j * x_i).sum(-1),

@@ -37,6 +37,8 @@ from .reader import Reader, row_size, unviewed
 from .reductions import IntoNodes
 from .saving import gradient_receivers, saved_operands
 
+_TAKE_SHAPES = (torch.reshape, torch.ones, Tensor.expand)
+
 
 class Rules(NamedTuple):
     """What the planner may assume.
@@ -68,7 +70,7 @@ def plan(trace: Trace, result: Value, rules: Rules, numbers: Numbers) -> Plan:
         final = [cut.real(value) for value in (*effects, result)][-1]
         if (learnt := cut.learnt()) == known:
             for call in cut.calls:
-                takes_shape = call.function in (torch.reshape, torch.ones) and call.args
+                takes_shape = call.function in _TAKE_SHAPES and call.args
                 if takes_shape and type(call.args[-1]) is tuple:
                     call.args = *call.args[:-1], numbers.with_open_sizes(call.args[-1])
             excess, planned = cut.excess(), with_merged_formulas(cut.calls)
@@ -242,7 +244,7 @@ class _Cut:
         fused = self._aggregate(x, found, value) if place is Place.TARGET else None
         fused = fused or self._over_total(x, found, value)
         fused = fused or self._formula(x, place, value, found.reduce)
-        if fused and found.start:
+        if found.start:
             return self._emit(torch.add, fused, self.real(found.start))  # In the strides of fused.
         return fused
 
@@ -260,7 +262,7 @@ class _Cut:
                 product = Expression("mul", (factor, weights), x.shape, x.dtype, None)
                 totals = self._reshaped(self.real(total.table.origin), x.shape[1:], value.shape[1:])
                 sums = self._formula(product, Place.TARGET, value)
-                return sums and self._emit(torch.div, sums, totals)
+                return self._emit(torch.div, sums, totals)
         return None
 
     def _aggregate(self, x: Expression, found: IntoNodes, value: Value) -> Value | None:
@@ -344,9 +346,9 @@ class _Cut:
 
     def _formula(
         self, x: Expression, into: Place, value: Value, reduce: str = "sum", summed: Any = ()
-    ) -> Value | None:
+    ) -> Value:
         if (lowered := lower(x)) is None:
-            return None
+            return self._formula(self._reader.without_views(x), into, value, reduce, summed)
         term, leaves, groups, row = lowered
         gone = {dim for index in summed for dim in groups[index]}
         row = tuple(1 if dim in gone else size for dim, size in enumerate(row))

@@ -28,6 +28,9 @@ from .saving import stored_behind_views
 _NARROWER = 8
 # A sum of up to this many elements, such as a vector's, is written out. Its result is not stored.
 _SHORT_SUM = 4
+# Up to this many numbers for each edge, such as weights of heads, are operands of their own where a
+# view or a slice cuts across their broadcast.
+_MOST_CHOICES = 8
 _TESTS = {"gt", "ge", "lt", "le", "eq", "ne", *calls.LOGICAL}
 _MAY_COPY = {"reshape", "flatten", "contiguous"}
 
@@ -77,6 +80,15 @@ class Reader:
     def expand(self, value: Value) -> Expression | None:
         """``value`` by its last step, if a kernel can take that step."""
         return self._once(self._expand, value)
+
+    def without_views(self, x: Any) -> Any:
+        """``x`` with each view taken from its tensors, for when two views cut across each other."""
+        if not isinstance(x, Expression) or x.step in (GATHER, STORED):
+            return x
+        if x.step == VIEW:
+            return self.without_views(self._pushed_view(x))
+        operands = tuple(self._once(self.without_views, y) for y in x.operands)
+        return Expression(x.step, operands, x.shape, x.dtype, None)
 
     def _once(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if (key := (function, arguments)) not in self._made:
@@ -318,15 +330,13 @@ class Reader:
         return Expression(x.step, operands, shape, x.dtype, None)
 
     def _pushed_view(self, view: Expression) -> Expression:
-        """The same as a step on views, which only operands of whole rows or one number have."""
+        """The same as a step on views. For that, its operands must be whole rows or one number."""
 
         def reshaped(x: Any) -> Any:
             if not isinstance(x, Expression) or (prod(x.shape) == 1 and len(x.shape) <= 1):
                 return x
             has_rows = x.shape[0] == view.shape[0] and len(x.shape) == len(inner.shape)
             size = row_size(x) if has_rows else prod(x.shape)
-            if size not in (1, row_size(view)):
-                raise _NoExpression
             row = view.shape[1:] if size > 1 else (1,) * (len(view.shape) - 1)
             if x.step != STORED:
                 return self._viewed(unviewed(x), (view.shape[0], *row), None)
@@ -335,8 +345,40 @@ class Reader:
         inner = unviewed(view)
         if inner.step in (STORED, GATHER):
             return reshaped(inner)
-        operands = tuple(map(reshaped, inner.operands))
+        operands = tuple(reshaped(self._once(self._spread, x, inner.shape)) for x in inner.operands)
         return Expression(inner.step, operands, view.shape, inner.dtype, None)
+
+    def _spread(self, x: Any, shape: tuple[int, ...]) -> Any:
+        """``x`` repeated along the dims of the row that it lacks, unless it lacks all."""
+        if not isinstance(x, Expression):
+            return x
+        has_rows = x.shape[:1] == shape[:1] and len(x.shape) == len(shape)
+        size = row_size(x) if has_rows else prod(x.shape)
+        if size in (1, prod(shape[1:])):
+            return x
+        if x.step == VIEW:
+            return self._spread(self._pushed_view(x), shape)
+        if x.step not in (GATHER, STORED):
+            operands = tuple(self._once(self._spread, y, shape) for y in x.operands)
+            return Expression(x.step, operands, shape, x.dtype, None)
+        if x.step == STORED and has_rows and size <= _MOST_CHOICES:
+            return self._chosen(x, shape)
+        whole = (x.table if x.step == GATHER else x).origin
+        repeated = self._call("expand", Tensor.expand, whole, (-1 if has_rows else 1, *shape[1:]))
+        return self._rows(repeated, x.ids.origin) if x.step == GATHER else self.stored(repeated)
+
+    def _chosen(self, x: Expression, shape: tuple[int, ...]) -> Expression:
+        """Each column picks one of the elements of ``x``, so that no repeated row is stored."""
+        size, options = row_size(x), {"dtype": torch.float32, "device": self._trace.device}
+        numbers = self._trace.call("arange", torch.arange, size, **options)
+        numbers = self._call("reshape", torch.reshape, numbers, x.shape[1:])
+        wanted = self._spread(self.stored(numbers), shape)
+        column = self._call("reshape", torch.reshape, x.origin, (-1, size, *[1] * (len(shape) - 2)))
+        chosen, *others = (self._cut(self.stored(column), 1, (1,) * size, i) for i in range(size))
+        for number, other in enumerate(others, 1):
+            is_wanted = Expression("eq", (wanted, number), shape, torch.bool, None)
+            chosen = Expression("where", (is_wanted, other, chosen), shape, x.dtype, None)
+        return chosen
 
     def _blocks(self, x: Value) -> list[Value]:
         """The parts that ``x`` joins along its last dim."""
