@@ -1,23 +1,17 @@
 """A planned message as a list of calls on real tensors."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
-from ..tracing.guards import Slot
-from ..tracing.trace import INPUT, Value, map_values
+from ..._core.native import Call
+from ..script import Script
+from ..tracing.trace import INPUT, Value
 from .memory import Excess
-
-
-class _Instruction(NamedTuple):
-    function: Any
-    arguments: Any  # Those by position and those by name, with a slot for each value.
-    slots: list[int] | None  # Where they are, if all are values given by position.
-    finished: list[int]  # The slots that nothing later reads.
 
 
 class Plan:
     """``pieces`` names each fused call, and ``unfused`` each step that ran on real rows.
 
-    ``excess`` is explained in ``memory.py``, and ``gain`` in ``gain.py``.
+    ``run`` takes what the trace's guards fetched. ``excess`` is explained in ``memory.py``, and ``gain`` in ``gain.py``.
     """
 
     def __init__(
@@ -31,46 +25,31 @@ class Plan:
     ) -> None:
         self.gain = gain
         self.pieces, self.unfused, self.excess = tuple(pieces), tuple(unfused), excess
-        # Results lie after the trace's inputs, however many those are.
-        slots = {value: Slot(i - len(values)) for i, value in enumerate(values)}
+        self.run = _function_of(values, result)
 
-        def slot_of(value: Value) -> Slot:
-            return value.args[0] if value.name == INPUT else slots[value]
 
-        last_reader = {x: value for value in values for x in (value, *value.inputs)}
-        last_reader.pop(result, None)
-        self._result = slot_of(result).index
-        self._instructions = [
-            _Instruction(
-                value.function,
-                map_values(slot_of, (value.args, value.kwargs)),
-                [slot_of(x).index for x in value.args]
-                if not value.kwargs and all(type(x) is Value for x in value.args)
-                else None,
-                [
-                    slots[x].index
-                    for x in {value, *value.inputs} & slots.keys()
-                    if last_reader.get(x) is value
-                ],
-            )
-            for value in values
-        ]
+def _function_of(values: list[Value], result: Value) -> Call:
+    script, names = Script("plan"), {value: f"value_{i}" for i, value in enumerate(values)}
 
-    def run(self, objects: list[Any]) -> Any:
-        """``objects`` is what the trace's guards fetched. It is used up."""
+    def text(x: Any) -> str:
+        if type(x) is Value:
+            return f"given[{x.args[0].index}]" if x.name == INPUT else names[x]
+        if type(x) in (tuple, list):
+            items = "".join(f"{text(item)}, " for item in x)
+            return f"({items})" if type(x) is tuple else f"[{items}]"
+        if type(x) is dict:
+            return "{" + ", ".join(f"{text(key)}: {text(item)}" for key, item in x.items()) + "}"
+        if type(x) is slice:
+            return script.call(slice, map(text, (x.start, x.stop, x.step)))
+        return script.name(x)
 
-        def fill(slot: Slot) -> Any:
-            return objects[slot.index]
-
-        objects += [None] * len(self._instructions)
-        for at, step in enumerate(self._instructions, -len(self._instructions)):
-            function, arguments, slots, finished = step
-            if slots is None:
-                args, kwargs = map_values(fill, arguments, Slot)
-                objects[at] = function(*args, **kwargs)
-                del args, kwargs
-            else:
-                objects[at] = function(*map(objects.__getitem__, slots))
-            for index in finished:
-                objects[index] = None
-        return objects[self._result]
+    last_reader = {x: value for value in values for x in (value, *value.inputs) if x is not result}
+    for value in values:
+        assert value.function
+        arguments = [*map(text, value.args), *[f"**{text(value.kwargs)}"] * bool(value.kwargs)]
+        script.add(f"{names[value]} = {script.call(value.function, arguments)}")
+        for x in {value, *value.inputs} & names.keys():
+            if last_reader.get(x) is value:
+                script.add(f"del {names[x]}")
+    script.add(f"return {text(result)}")
+    return script.function()

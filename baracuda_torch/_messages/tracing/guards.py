@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..._core.native import Call
+from ..script import Script
 
 _FETCH = object()  # In the place of an expected answer, for a step that only fetches.
 
@@ -23,20 +24,30 @@ class Guards:
         self.root_count = root_count
         self.constants: list[Any] = [None] * root_count
         self.steps: list[tuple[Call, tuple[int, ...], int, Any]] = []
+        self._fetchers: dict[bool, Call] = {}
 
     def fetch(self, roots: Sequence[Any], checked: bool = True) -> list[Any] | None:
         """The objects in each slot, or None if the program has changed."""
-        objects = [*roots, *self.constants[self.root_count :]]
-        at = objects.__getitem__
+        if checked not in self._fetchers:
+            self._fetchers[checked] = self._fetcher(checked)
         try:
-            for function, sources, target, expected in self.steps:
-                if expected is _FETCH:
-                    objects[target] = function(*map(at, sources))
-                elif checked and function(*map(at, sources)) != expected:
-                    return None
+            return self._fetchers[checked](roots)
         except (ArithmeticError, AttributeError, LookupError, ValueError):
             return None
-        return objects
+
+    def _fetcher(self, checked: bool) -> Call:
+        script = Script("guards")
+        names = [f"given[{i}]" for i in range(self.root_count)]
+        names += map(script.name, self.constants[self.root_count :])
+        for function, sources, target, expected in self.steps:
+            call = script.call(function, (names[i] for i in sources))
+            if expected is _FETCH:
+                names[target] = f"slot_{target}"
+                script.add(f"{names[target]} = {call}")
+            elif checked:
+                script.add(f"if {call} != {script.name(expected)}: return None")
+        script.add(f"return [{', '.join(names)}]")
+        return script.function()
 
 
 class Reading:

@@ -100,6 +100,15 @@ def _code_and_globals(function: FunctionType) -> tuple[Any, int]:
     return function.__code__, id(function.__globals__)
 
 
+def _plain_defaults(function: FunctionType) -> tuple[Any, ...] | None:
+    """One guard for all the defaults, if none needs a stand-in or could be a count."""
+    defaults = function.__defaults__ or ()
+    for x in defaults:
+        if type(x) not in _SETTLED and not (type(x) is int and x < 2):
+            return None
+    return defaults, *map(type, defaults)
+
+
 def _global(function: FunctionType, name: str) -> Any:
     names = function.__globals__
     return names[name] if name in names else vars(builtins).get(name, MISSING)
@@ -296,7 +305,9 @@ class Tracer:
             if name == "__class__":
                 names["super"] = partial(self._super, reading.observe(_itself, held), args[0])
         twin = FunctionType(code, names, closure=tuple(cells))
-        if reading[slot].__defaults__:
+        if reading[slot].__defaults__ and (plain := reading.observe(_plain_defaults, slot)):
+            twin.__defaults__ = plain[0]
+        elif reading[slot].__defaults__:
             twin.__defaults__ = self.read(reading.derive(getattr, slot, "__defaults__"))
         if reading[slot].__kwdefaults__:
             defaults = self.read(reading.derive(getattr, slot, "__kwdefaults__"))
