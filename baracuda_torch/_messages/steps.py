@@ -148,6 +148,7 @@ KERNEL_STEPS: dict[str, Step] = {
     "pow": Step(lambda g, y, x, n: [g * (_power(x, n.value - 1) * n) if n.value else ZERO], 1),
     "abs": Step(lambda g, y, x: [g * apply("sign", x)]),
     "sign": Step(lambda g, y, x: [ZERO]),
+    "frac": Step(lambda g, y, x: [g]),
     "exp": Step(lambda g, y, x: [g * y]),
     "log": Step(lambda g, y, x: [g / x]),
     "sqrt": Step(lambda g, y, x: [g / (y * 2)]),

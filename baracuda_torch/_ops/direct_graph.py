@@ -35,7 +35,6 @@ _spoil_hopeless = _direct("_spoil_hopeless_")
 # These have gradients of their own, so call them below autograd.
 aggregate = _direct("_aggregate")
 edge_dot = _direct("_edge_dot")
-formulas = {1: _direct("_formula"), 2: _direct("_formula2")}  # by the number of results
 gated_sum = _direct("_gated_sum")
 gatv2_score = _direct("_gatv2_score")
 

@@ -17,6 +17,7 @@
   STEP(pow, 2, math::pow(a, b))                                      \
   STEP(abs, 1, std::abs(a))                                          \
   STEP(sign, 1, blend<A>(a > 0, 1, blend<A>(a < 0, -1, 0)))          \
+  STEP(frac, 1, a - std::trunc(a))                                   \
   STEP(exp, 1, math::exp(a))                                         \
   STEP(log, 1, math::log(a))                                         \
   STEP(sqrt, 1, math::sqrt(a))                                       \

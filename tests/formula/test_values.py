@@ -201,7 +201,7 @@ def random_term(rng, operands, steps):
             first = apply("sin", first)
         elif step in ("where", "if_true", "if_false"):
             first = apply("gt", first, 0.1)
-        elif step.startswith("to_") or step in ("eq", "ne", "eq_or_nan"):
+        elif step.startswith("to_") or step in ("eq", "ne", "eq_or_nan", "frac"):
             step, others = "sub", [rng.choice(terms) * 0.7]  # These would magnify a rounding.
         terms.append(apply(step, first, *others, *rng.choice(SETTINGS.get(step, [()]))))
         unused += terms[-1:] * rng.choice([1, 1, 2])

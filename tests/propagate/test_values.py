@@ -31,6 +31,7 @@ SPELLINGS = {
     "synonyms": lambda x_j, x_i: torch.multiply(torch.subtract(x_j, x_i), torch.rsub(x_j, x_i)),
     "roots": lambda x_j: x_j.exp().sqrt() + torch.rsqrt(x_j**2 + 1) + (x_j.abs() + 1).log() ** 1.5,
     "waves": lambda x_j, x_i: torch.sin(x_j) * x_i.cos() + F.tanh(x_i) * torch.special.expit(x_j),
+    "fractions": lambda x_j, x_i: torch.frac(x_j * 3) * x_i.frac(),
     "functional": lambda x_j, x_i: F.gelu(F.silu(x_j) + F.elu(x_i, 0.5), approximate="tanh"),
     "settings": lambda x_j: F.softplus(F.leaky_relu(x_j, SLOPE), beta=2) ** POWER,
     "in place": lambda x_j, x_i: F.relu((x_j + x_i).mul_(2), inplace=True),

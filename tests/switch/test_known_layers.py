@@ -182,6 +182,18 @@ def test_attention_with_long_targets(name, variant, way, device, monkeypatch):
     assert whole() == 1
 
 
+@pytest.mark.parametrize("width", [1, 6, 12, 24, 48])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_gine_keeps_where_each_column_was_off(width, dtype, device):
+    layer = nn.GINEConv(torch.nn.Identity()).to(device, dtype)
+    edges = torch.randint(N, (2, 2**16), device=device)  # Too many for one launch.
+    x, e = (torch.randint(-2, 3, (n, width), device=device).to(dtype) for n in (N, 2**16))
+    leaves = [x.requires_grad_(), e.requires_grad_()]
+    grad = torch.randint_like(x, 1, 4)
+    assert_unchanged(lambda: torch.autograd.grad(layer(x, edges, e), leaves, grad))
+    assert whole() == 1
+
+
 @every_layer
 def test_a_graph_that_takes_several_launches(name, device):
     case = Case(name, 0, device)

@@ -1,7 +1,7 @@
 """GINE: the sum of ``relu(x_j + e)``. Its backward pass keeps only where that was zero."""
 
-from collections.abc import Sequence
 from functools import cache
+from math import gcd
 from typing import Any
 
 import torch
@@ -10,68 +10,76 @@ from torch_geometric import nn
 
 from ...._core import nodes
 from ...._core.autograd import EagerFunction
-from ...._core.torch_private import SkipVersioning, hidden_from_dynamo
-from ...._messages.program import MAX_OPERANDS, Place, Result
-from ...._messages.schedule import schedule
+from ...._core.torch_private import hidden_from_dynamo
+from ...._messages.program import Place, Result
 from ...._messages.steps import apply
 from ...._messages.terms import operand
 from ...._ops import direct_graph
-from ...._ops.edges import Edges
-from ...._ops.formula import Formulas
+from ...._ops.formula import Formula, Formulas
 from ...semantics import in_plain_eager_mode
 from .arguments import Footprint, Inputs, Kind, Outcome, sums
 from .plain import adds_own
 
-_PLACES = Place.SOURCE, Place.EDGE
+_PLACES = Place.SOURCE, Place.EDGE, Place.SHARED
 _FOOTPRINT = Footprint(1, 1)
-_ABSENT = (None,) * (MAX_OPERANDS - len(_PLACES))
+# Where the relu was off is kept as the binary digits of a fraction, for up to so many columns each.
+_MOST_DIGITS = 16
 
 
-class _Pass:
-    """Some results of a table at the sources and one for the edges, from a single launch."""
-
-    def __init__(self, results: list[Result]) -> None:
-        self.formulas = Formulas(results, _PLACES)
-        (self._launch,) = schedule(results, _PLACES, torch.float32).launches
-        self._run = direct_graph.formulas[len(results)]
-
-    def below_autograd(self, edges: Edges, *tensors: Tensor) -> Sequence[Tensor]:
-        program, (first, second), count, *_ = self._launch
-        with SkipVersioning():
-            made = self._run(tensors[first], tensors[second], *_ABSENT, *edges, (), program)
-        return (made,) if count == 1 else made
+def _digits(width: int) -> int:
+    return gcd(width, _MOST_DIGITS) if width % 4 == 0 else 1
 
 
-@cache
-def _forward(dtype: torch.dtype, records: bool) -> _Pass:
-    row = operand(0) + operand(1)
-    total = Result(apply("relu", row), Place.TARGET, dtype)
-    is_off = Result(apply("le", row, 0), Place.EDGE, torch.bfloat16)
-    return _Pass([total, is_off] if records else [total])
+def _powers(base: float, count: int, like: Tensor) -> Tensor:
+    """From the first on. Unlike ``pow``, products are sure to be exact."""
+    return like.new_full((count,), base, dtype=torch.float32).cumprod_(0)
+
+
+def _ungrouped(x: Tensor) -> Tensor:
+    """Not as a view, to which autograd could not add another gradient in place."""
+    return torch.ops.aten._unsafe_view.default(x, (x.shape[0], -1))
 
 
 @cache
-def _backward(*dtypes: torch.dtype | None) -> _Pass:
-    """On the reversed edges, the gradients of those of ``x`` and ``e`` that have a dtype here."""
-    passed = apply("where", operand(1), 0, operand(0))
+def _sum(dtype: torch.dtype) -> Formula:
+    return Formula(apply("relu", operand(0) + operand(1)), _PLACES[:2], Place.TARGET, dtype=dtype)
+
+
+@cache
+def _sum_and_mask(dtype: torch.dtype, digits: int) -> Formulas:
+    """From ``x`` and ``e`` in groups of columns, and powers of a half."""
+    row, mask_dtype = operand(0) + operand(1), torch.bfloat16 if digits == 1 else torch.float32
+    mask = Result(apply("le", row, 0) * operand(2), Place.EDGE, mask_dtype, row=(-1, 1))
+    return Formulas([Result(apply("relu", row), Place.TARGET, dtype), mask], _PLACES)
+
+
+@cache
+def _gradients(*dtypes: torch.dtype | None) -> Formulas:
+    """On the reversed edges, those of ``x`` and ``e`` that have a dtype here.
+
+    From that of the sums in groups of columns, the mask, and powers of 2.
+    """
+    is_off = apply("ge", apply("frac", operand(1) * operand(2) * 0.5), 0.5)
+    passed = apply("where", is_off, 0, operand(0))
     wanted = zip((Place.TARGET, Place.EDGE), dtypes)
-    return _Pass([Result(passed, into, dtype) for into, dtype in wanted if dtype])
+    return Formulas([Result(passed, into, dtype) for into, dtype in wanted if dtype], _PLACES)
 
 
-def _run(x: Tensor, e: Tensor, eps: Tensor | None, edges: Edges, records: bool) -> Any:
-    """The sums, a copy of ``eps``, and if it ``records`` where the relu was off."""
-    dtype = x.dtype if x.dtype is e.dtype else torch.promote_types(x.dtype, e.dtype)
-    out, *is_off = _forward(dtype, records).below_autograd(edges, x, e)
-    return out, None if eps is None else direct_graph.add_own_(out, x, eps), *is_off
+def _result_dtype(x: Tensor, e: Tensor) -> torch.dtype:
+    return x.dtype if x.dtype is e.dtype else torch.promote_types(x.dtype, e.dtype)
 
 
 class _Sums(EagerFunction):
     @staticmethod
     @hidden_from_dynamo
     def forward(ctx: Any, x: Tensor, e: Tensor, eps: Tensor | None, graph: Any) -> Tensor:
-        edges, ends = graph
-        out, eps, is_off = _run(x, e, eps, edges, True)
-        ctx.save_for_backward(*ends, is_off, eps)
+        (edges, ends), digits = graph, _digits(x.shape[1])
+        groups = (y.unflatten(1, (-1, digits)) for y in (x, e))
+        formulas = _sum_and_mask(_result_dtype(x, e), digits)
+        out, mask = formulas(edges, *groups, _powers(0.5, digits, x))
+        out = _ungrouped(out)
+        eps = None if eps is None else direct_graph.add_own_(out, x, eps)
+        ctx.save_for_backward(*ends, mask, eps)
         wants_x, wants_e = ctx.needs_input_grad[:2]
         ctx.state = x.dtype if wants_x else None, e.dtype if wants_e else None, edges.num_sources
         return out
@@ -79,17 +87,16 @@ class _Sums(EagerFunction):
     @staticmethod
     @hidden_from_dynamo
     def backward(ctx: Any, grad: Tensor) -> Any:
-        sources, targets, is_off, eps = ctx.saved_tensors
+        sources, targets, mask, eps = ctx.saved_tensors
         x_dtype, e_dtype, num_sources = ctx.state
         edges = direct_graph.layer_edges(targets, sources, grad.shape[0], num_sources, strict=False)
-        gradients = _backward(x_dtype, e_dtype)
-        if torch.is_grad_enabled() or not in_plain_eager_mode():
-            results: Any = gradients.formulas(edges, grad, is_off)
-            if x_dtype and eps is not None:
+        digits = _digits(grad.shape[1])
+        operands = grad.reshape(len(grad), -1, digits), mask, _powers(2, digits, mask)
+        results = [*map(_ungrouped, _gradients(x_dtype, e_dtype)(edges, *operands))]
+        if x_dtype and eps is not None:
+            if torch.is_grad_enabled() or not in_plain_eager_mode():
                 results[0] = results[0] + (1 + eps) * grad
-        else:
-            results = gradients.below_autograd(edges, grad, is_off)
-            if x_dtype and eps is not None:
+            else:
                 direct_graph.add_own_(results[0], grad, eps)
         return results[0] if x_dtype else None, results[-1] if e_dtype else None, None, None
 
@@ -108,7 +115,10 @@ def _sums(given: Inputs, e: Tensor, eps: Tensor | None) -> Tensor:
     edges = direct_graph.layer_edges(sources, targets, given.num_sources, given.num_targets)
     if torch.is_grad_enabled() and (x.requires_grad or e.requires_grad):
         return _Sums.apply(x, e, eps, (edges, (sources, targets)))
-    return _run(x, e, eps, edges, False)[0]
+    out = _sum(_result_dtype(x, e))(edges, x, e)
+    if eps is not None:
+        direct_graph.add_own_(out, x, eps)
+    return out
 
 
 def _gine(layer: Any, given: Inputs, e: Any, size: Any) -> Outcome:
