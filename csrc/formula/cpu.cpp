@@ -366,7 +366,7 @@ void evaluate_as(const FormulaProblem& p) {
   }
 }
 
-template <class A>
+template <class T>
 void sum_rows_as(const RowSum& sum) {
   constexpr int kBlock = 256;
   parallel_for(ceil_div(sum.columns, kBlock), sum.count * kBlock, [&](int64_t begin, int64_t end) {
@@ -374,8 +374,8 @@ void sum_rows_as(const RowSum& sum) {
       const int width = std::min<int64_t>(sum.columns - first, kBlock);
       double totals[kBlock] = {};
       for (int64_t row = 0; row < sum.count; ++row) {
-        const A* values = static_cast<const A*>(sum.rows) + row * sum.columns + first;
-        for (int i = 0; i < width; ++i) totals[i] += values[i];
+        const T* values = static_cast<const T*>(sum.rows) + row * sum.columns + first;
+        for (int i = 0; i < width; ++i) totals[i] += static_cast<Accumulator<T>>(values[i]);
       }
       char* out = static_cast<char*>(sum.out) + first * size_of(sum.out_dtype);
       store(sum.out_dtype, totals, width, out);
@@ -390,7 +390,7 @@ void evaluate(const FormulaProblem& p) {
 }
 
 void sum_rows(const RowSum& sum) {
-  (sum.dtype == DType::kFloat64 ? sum_rows_as<double> : sum_rows_as<float>)(sum);
+  switch_float(sum.dtype, [&](auto zero) { sum_rows_as<decltype(zero)>(sum); });
 }
 
 }  // namespace baracuda::cpu

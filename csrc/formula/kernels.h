@@ -40,7 +40,7 @@ struct FormulaProblem {
   }
 };
 
-// Adds up contiguous rows of float32 or float64.
+// Adds up contiguous rows of floats.
 struct RowSum {
   const void* rows;
   void* out;

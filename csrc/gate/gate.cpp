@@ -7,9 +7,11 @@
 
 #include <ATen/ops/_index_put_impl.h>
 #include <ATen/ops/embedding_dense_backward.h>
+#include <ATen/ops/sum.h>
 
 #include <deque>
 
+#include "columns.h"
 #include "gathers.h"
 #include "kernel.h"
 #include "nodes.h"
@@ -37,6 +39,7 @@ class Doors : public std::deque<Door> {
     add<_index_put_impl_, handlers::index_put>().sums = true;
     add<put_, handlers::put>().sums = true;
     add<embedding_dense_backward, handlers::embedding_backward>().sums = true;
+    add<sum_dim_IntList, handlers::column_sums>();
 
     add<sort_stable, handlers::sort>();  // Every sort and argsort ends here.
     add<topk, handlers::topk>();

@@ -59,7 +59,7 @@ auto attempt(Door& door, const Args&... args) {
     // PyTorch's sum might fit, but would not repeat.
     TORCH_CHECK_WITH(OutOfMemoryError, !(door.sums && deterministic), error.what());
   }
-  door.count(outcome.reason);
+  if (outcome.reason != kUncounted) door.count(outcome.reason);
   return outcome;
 }
 

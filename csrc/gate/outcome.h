@@ -30,7 +30,8 @@ enum Reason {
   kSavedTensorHooks,
   kMoreMemory,
   kOutOfMemory,
-  kReasonCount
+  kReasonCount,
+  kUncounted  // and so not in the report
 };
 
 // As the report words them.

@@ -48,6 +48,7 @@ enum Kind {
   kPut,
   kReduce,
   kElements,
+  kColumns,
   kSort,
   kTopk,
   kShortTopk,
@@ -55,9 +56,9 @@ enum Kind {
   kQuantile,
   kKindCount
 };
-constexpr const char* kKindNames[] = {"gather",     "index",    "sum",     "put",
-                                      "reduce",     "elements", "sort",    "topk",
-                                      "short topk", "rank",     "quantile"};
+constexpr const char* kKindNames[] = {"gather", "index",      "sum",     "put",
+                                      "reduce", "elements",   "columns", "sort",
+                                      "topk",   "short topk", "rank",    "quantile"};
 static_assert(std::size(kKindNames) == kKindCount);
 
 // The ways in which one kind of call qualifies on one device.

@@ -84,6 +84,7 @@ def bad(rule, value, e, w):
     return Bad(rule, value, call, name="propagate")
 
 
+RAW_OPERATORS = ["_column_sums"]  # For routed calls, below autograd.
 RECORDS = [
     Record(
         "formula",

@@ -73,7 +73,11 @@ ORDERS = {
         torch.where(x > 0, torch.inf, x).detach().quantile(0.75, 1, keepdim=True)
     ),
 }
-CALLS = SUMS | GATHERS | ORDERS
+COLUMNS = {
+    "sum of rows": lambda table, ids, x: x.sum(0),
+    "sum over the first dims": lambda table, ids, x: x.view(4, -1, 2, 3).sum((-3, 0), keepdim=True),
+}
+CALLS = SUMS | GATHERS | ORDERS | COLUMNS
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -98,6 +102,30 @@ def test_call_is_routed_and_unchanged(name, device, any_size):
     with bt.enable():
         CALLS[name](*given)
     assert calls("routed") > 0
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+def test_column_sums_of_special_values(dtype, device, any_size):
+    inf, nan = torch.inf, torch.nan
+    x = torch.tensor([[-0.0, inf, inf, nan, 6e4], [-0.0, 1, -inf, 1, 6e4]], device=device).to(dtype)
+    assert_unchanged(lambda: (x.sum(0), x.sum(0)[0].signbit()), rtol=0, atol=0)
+    assert calls("routed", "sum") == 2
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: (x.sum(), x.sum(1), x.sum((0, 2)), x.sum((0, 1, 2)), x.sum(()), x[:0].sum(0)),
+        lambda x: (x.sum(0, dtype=torch.float32), x.long().sum(0), x.mT.sum(0)),
+        lambda x: torch.sum(x, 0, out=x.new_empty(0)),
+        lambda x: x.sum((0, 0)),
+        lambda x: x.sum(3),
+    ],
+)
+def test_other_sums_are_left_to_pytorch(call, device, any_size):
+    x = torch.randn(20, 3, 4, dtype=torch.float64, device=device)
+    assert_unchanged(partial(call, x), may_raise=True)
+    assert not calls("routed")
 
 
 @pytest.mark.parametrize("name", ["index_add_", "scatter_add_", "x[ids]", "sort", "quantile"])

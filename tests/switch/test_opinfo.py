@@ -13,6 +13,7 @@ pytest.importorskip("expecttest")
 from torch.testing._internal.common_methods_invocations import op_db  # noqa: E402
 
 NAMES = {
+    "sum",
     *("sort", "argsort", "msort", "topk", "kthvalue", "median", "nanmedian", "quantile"),
     *("index_select", "gather", "take_along_dim", "take", "__getitem__", "nn.functional.embedding"),
     *("index_add", "index_reduce", "index_put", "put", "scatter", "scatter_add", "scatter_reduce"),

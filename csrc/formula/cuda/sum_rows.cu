@@ -1,5 +1,7 @@
-// Adds up the targets' rows of a shared result, as a tree of doubles whose shape follows from
-// their number alone. A block takes a few columns of a stretch of rows.
+// Adds up rows, as a tree of doubles whose shape follows from their sizes alone. A block takes a
+// strip of the columns of a stretch of rows.
+#include <algorithm>
+
 #include "common/launch.cuh"
 #include "common/workspace.h"
 #include "formula/kernels.h"
@@ -7,7 +9,7 @@
 namespace baracuda::gpu {
 namespace {
 
-constexpr int kColumns = 8, kGroups = kBlockThreads / kColumns, kBlockRows = 1024;
+constexpr int kBlockRows = 1024;
 
 __device__ void store(void* out, DType dtype, int64_t at, double value) {
   if (dtype == DType::kFloat64) static_cast<double*>(out)[at] = value;
@@ -16,24 +18,37 @@ __device__ void store(void* out, DType dtype, int64_t at, double value) {
   if (dtype == DType::kBFloat16) static_cast<BFloat16*>(out)[at] = BFloat16(value);
 }
 
-template <class A>
-__global__ void sum_stretches(RowSum sum) {
+// A strip has 2^strip_shift columns, and the block's threads form groups of that many.
+template <class T>
+__global__ void sum_stretches(RowSum sum, int strip_shift) {
   await_earlier_kernels();
-  __shared__ double totals[kGroups][kColumns];
-  const uint32_t strips = ceil_div(sum.columns, kColumns);
-  const int within = threadIdx.x % kColumns, group = threadIdx.x / kColumns;
-  const int64_t stretch = blockIdx.x / strips, column = blockIdx.x % strips * kColumns + within;
+  __shared__ double totals[kBlockThreads];
+  const int width = 1 << strip_shift, groups = kBlockThreads >> strip_shift;
+  const uint32_t strips = (sum.columns + width - 1) >> strip_shift;
+  const int within = threadIdx.x & (width - 1), group = threadIdx.x >> strip_shift;
+  const int64_t stretch = blockIdx.x / strips;
+  const int64_t column = int64_t{blockIdx.x % strips} * width + within;
   const int rows = min(sum.count - stretch * kBlockRows, int64_t{kBlockRows});
-  const A* first = static_cast<const A*>(sum.rows) + stretch * kBlockRows * sum.columns + column;
+  const T* first = static_cast<const T*>(sum.rows) + stretch * kBlockRows * sum.columns + column;
   double total = 0;
   if (column < sum.columns) {
-#pragma unroll 8
-    for (int row = group; row < rows; row += kGroups) total += first[row * sum.columns];
+    constexpr int kLoads = 16;  // that a thread has in flight
+    for (int row = group; row < rows; row += kLoads * groups) {
+      T values[kLoads];
+#pragma unroll
+      for (int i = 0; i < kLoads; ++i) {
+        values[i] = first[min(row + i * groups, rows - 1) * sum.columns];
+      }
+#pragma unroll
+      for (int i = 0; i < kLoads; ++i) {
+        if (row + i * groups < rows) total += static_cast<Accumulator<T>>(values[i]);
+      }
+    }
   }
-  totals[group][within] = total;
+  totals[threadIdx.x] = total;
   __syncthreads();
   if (group > 0 || column >= sum.columns) return;
-  for (int other = 1; other < kGroups; ++other) total += totals[other][within];
+  for (int other = 1; other < groups; ++other) total += totals[other * width + within];
   store(sum.out, sum.out_dtype, stretch * sum.columns + column, total);
 }
 
@@ -60,9 +75,12 @@ size_t row_sum_bytes(const RowSum& sum) {
 void sum_rows(const Stream& stream, const RowSum& sum, void* scratch) {
   Workspace workspace(scratch);
   for_each_level(sum, workspace, [&](const RowSum& level) {
-    launch(stream, level.dtype == DType::kFloat64 ? sum_stretches<double> : sum_stretches<float>,
-           ceil_div(level.count, kBlockRows) * ceil_div(level.columns, kColumns), kBlockThreads, 0,
-           level);
+    const int strip_shift = std::clamp(ceil_log2(level.columns), 3, 5);
+    const int64_t blocks =
+        ceil_div(level.count, kBlockRows) * ceil_div(level.columns, 1 << strip_shift);
+    switch_float(level.dtype, [&](auto zero) {
+      launch(stream, sum_stretches<decltype(zero)>, blocks, kBlockThreads, 0, level, strip_shift);
+    });
   });
 }
 
