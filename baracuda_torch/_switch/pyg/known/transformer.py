@@ -9,6 +9,8 @@ from torch.nn.functional import dropout
 from torch_geometric import nn
 
 from ...._core import nodes
+from ...._core.autograd import EagerFunction
+from ...._core.torch_private import hidden_from_dynamo
 from ...._messages.program import Place
 from ...._messages.terms import operand
 from ...._ops.aggregate import dot_ends
@@ -72,6 +74,34 @@ def _feature_formulas(dtype: torch.dtype) -> tuple[Formula, Formula]:
     )
 
 
+def _by_heads(x: Tensor, weight: Tensor) -> Tensor:
+    return torch.bmm(x.transpose(0, 1), weight).transpose(0, 1)
+
+
+class _ByHeads(EagerFunction):
+    """Each head of each row times that head's matrix."""
+
+    @staticmethod
+    @hidden_from_dynamo
+    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
+        wants_x, wants_weight = ctx.needs_input_grad
+        ctx.save_for_backward(x if wants_weight else None, weight if wants_x else None)
+        return _by_heads(x, weight)
+
+    @staticmethod
+    @hidden_from_dynamo
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        x, weight = ctx.saved_tensors
+        by_x = None if weight is None else _by_heads(grad, weight.mT.to(grad.dtype))
+        if x is None:
+            return by_x, None
+        # cuBLAS gives each matrix of a batch to one block, however long its sums are. One product
+        # of all pairs of heads takes a tenth of the time.
+        rows, heads = x.shape[:2]
+        pairs = x.reshape(rows, -1).t().to(grad.dtype) @ grad.reshape(rows, -1)
+        return by_x, pairs.view(*x.shape[1:], heads, -1).diagonal(0, 0, 2).permute(2, 0, 1)
+
+
 def _attended_with_features(
     layer: Any, queries: Tensor, keys: Tensor, values: Tensor, features: Tensor, edges: Edges
 ) -> Tensor:
@@ -85,13 +115,13 @@ def _attended_with_features(
     features, weight = features.unsqueeze(1), weight.view(layer.heads, layer.out_channels, -1)
     # A NaN in the query of a node without edges would reach the gradient of the weight.
     queries = queries.masked_fill((edges.degrees() == 0).view(-1, 1, 1), 0)
-    probes = (queries.transpose(0, 1) @ weight).transpose(0, 1)
+    probes = _ByHeads.apply(queries, weight)
     scores = dot_ends(keys, queries, edges) + score(edges, features, probes).squeeze(2)
     shares = softmax(scores * layer.out_channels**-0.5, edges)
     shares = dropout(shares, drop) if (drop := drop_of(layer)) else shares
     totals = total(edges, features, shares.unsqueeze(2))
     out = nodes.weighted_sum(values, shares, *edges)
-    return out + (totals.transpose(0, 1) @ weight.mT).transpose(0, 1)
+    return out + _ByHeads.apply(totals, weight.mT)
 
 
 KINDS = (Kind(nn.TransformerConv, _transformer, SOFTMAX_HELPERS),)
