@@ -24,6 +24,7 @@ _MOST_PUBLIC_TRACES = 128
 _TRACES_WITH_FIXED_FLOATS = 4
 
 RAISES = "it raises"  # How the reason begins where the code itself is at fault.
+NOTHING_TO_FUSE = "nothing to fuse"  # And where it was traced to the end.
 
 
 class Entry(NamedTuple):
@@ -126,5 +127,5 @@ def _attempt(
             return Entry(guards, f"the planner failed with {error!r}"), True
     if not plan.pieces:
         steps = ", ".join(plan.unfused) or "its steps"
-        return Entry(guards, f"nothing to fuse around {steps}"), False
+        return Entry(guards, f"{NOTHING_TO_FUSE} around {steps}"), False
     return Entry(guards, plan, result.requires_grad), True

@@ -13,7 +13,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from torch_geometric.nn import MessagePassing
 
 from ..._core.native import Call
-from ..._messages.cache import Entry, Message, Plans
+from ..._messages.cache import NOTHING_TO_FUSE, Entry, Message, Plans
 from ..._messages.tracing.guards import Slot
 from ..._messages.tracing.modes import surroundings
 from ..._messages.tracing.stand_ins import TensorStandIn, subject_of
@@ -42,12 +42,18 @@ _INTERNALS = (
     "_index_select",
     "_index_select_safe",
 )
+_internals = operator.attrgetter(*_INTERNALS)
+# None stands for one that the program had already replaced, and equals no method.
+_STOCK_INTERNALS = tuple(
+    method if definition_of(method) == (_BASE_MODULE, name) else None
+    for name, method in zip(_INTERNALS, _internals(MessagePassing))
+)
 _USUAL_MESSAGE, _WIDEST_ROW = 64, 2048  # Elements for each edge.
 _IDS = {"index": "targets", "edge_index_i": "targets", "edge_index_j": "sources"}
-_TOO_MANY_CALLS = "too small for so many calls"
 
-# For each layer, where its plan did not pay. Checking a plan's guards would itself slow the layer.
-_most_edges_in_vain = WeakIdKeyDictionary()
+# For each layer, up to how many edges no plan paid, and why. Checking the guards would itself slow
+# the layer.
+_in_vain = WeakIdKeyDictionary()
 
 
 def wrapper_of(stock: FunctionType) -> Call | None:
@@ -120,8 +126,14 @@ def _run(
         if not settings.enabled:
             return "the switch is off"
         case = stock, row, device, layer.training, torch.is_grad_enabled()
-        if edges.shape[1] <= _most_edges_in_vain.get(layer, {}).get(case, 0):
-            return _TOO_MANY_CALLS
+        most_edges, reason = _in_vain.get(layer, {}).get(case, (0, ""))
+        if edges.shape[1] <= most_edges:
+            return reason
+
+        def in_vain(reason: str) -> str:
+            _in_vain.setdefault(layer, {})[case] = edges.shape[1], reason
+            return reason
+
         roots = conditions.why_watched(layer) or collect()
         if isinstance(roots, str):
             return roots
@@ -135,12 +147,11 @@ def _run(
         )
         planned = _plans(key).find(roots, partial(_message, stock, device))
         if isinstance(planned, str):
-            return planned
+            return in_vain(planned) if planned.startswith(NOTHING_TO_FUSE) else planned
         assert not isinstance(planned[0].plan, str)
         spared = int(edges.shape[1] * planned[0].plan.gain)
         if thresholds.too_small("planned call", device, spared, row):
-            _most_edges_in_vain.setdefault(layer, {})[case] = edges.shape[1]
-            return _TOO_MANY_CALLS
+            return in_vain("too small for so many calls")
         if planned[0].plan.excess.matters(roots.counts):
             return "it would hold more memory for the backward pass"
         if any(map(known_to_be_bad, roots[:2], roots.counts[1:])):
@@ -172,11 +183,10 @@ def _run(
 
 
 def _arguments_of_update(roots: Collected) -> dict[str, Any]:
-    layer, given = roots.layer, roots.given
-    is_forward = vars(layer)["flow"] == "source_to_target"
-    arguments = {}
-    for name in layer.inspector.get_param_names("update"):
+    layer, given, arguments = roots.layer, roots.given, {}
+    for name in layer.inspector.get_signature("update").param_dict:
         if name in _IDS:
+            is_forward = vars(layer)["flow"] == "source_to_target"
             arguments[name] = given["edge_index"][int((_IDS[name] == "targets") == is_forward)]
         elif name in given:
             arguments[name] = given[name]
@@ -190,11 +200,11 @@ def _message(stock: FunctionType, device: str) -> Message:
 def _parameters(layer: Any, stock: FunctionType) -> tuple[tuple[str, ...], ...] | None:
     """Those of each method that ``stock`` calls, or None if the layer changes how it gets there."""
     propagates, kind = stock.__name__ == "propagate", type(layer)
-    for name in _INTERNALS:
-        if name in vars(layer) or definition_of(getattr(kind, name)) != (_BASE_MODULE, name):
-            return None
+    if _internals(kind) != _STOCK_INTERNALS or not vars(layer).keys().isdisjoint(_INTERNALS):
+        return None
     methods = ("message", "aggregate", "update") if propagates else ("edge_update",)
-    names = tuple(tuple(layer.inspector.get_param_names(method)) for method in methods)
+    signature = layer.inspector.get_signature
+    names = tuple([tuple(signature(method).param_dict) for method in methods])
     if collecting.is_generated(stock):  # Perhaps for a parent class, with other parameters.
         collect, made = "collect" if propagates else "edge_collect", stock.__globals__
         if collect in vars(layer) or getattr(kind, collect) is not made[collect]:
