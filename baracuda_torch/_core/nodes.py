@@ -8,11 +8,12 @@ from typing import Any
 import torch
 
 hop: Any = None
+linear: Any = None
 rectified_hop: Any = None
 weighted_sum: Any = None
 
 
 def find() -> None:
-    for name in ("hop", "rectified_hop", "weighted_sum"):
+    for name in ("hop", "linear", "rectified_hop", "weighted_sum"):
         op = getattr(torch.ops.baracuda_gate, name).default
         globals()[name] = getattr(op, "_op", op)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from .program import Place, Program, Result
 from .steps import KERNEL_STEPS, ZERO, apply, rounded
-from .terms import Term, in_order, operand
+from .terms import Term, in_order, operand, substituted
 
 
 def places_with_gradients(program: Program) -> tuple[Place, ...]:
@@ -39,7 +39,9 @@ def gradients(program: Program, given: Sequence[bool]) -> list[Term | None]:
         if (gradient := reached.get(term)) is not None:
             for argument, part in zip(term.arguments, _through(term, gradient)):
                 reached[argument] = _sum(reached.get(argument), part)
-    return [reached.get(operand(i)) for i in range(count)]
+    kept = {r.term: operand(count + i) for i, r in enumerate(program.results) if r.kept}
+    terms = [reached.get(operand(i)) for i in range(count)]
+    return [term and substituted([term], kept)[0] for term in terms] if kept else terms
 
 
 def tangents(program: Program, given: Sequence[bool]) -> list[Result]:

@@ -6,7 +6,7 @@ The text is words, in three parts with ``|`` between them. This one sums ``relu(
 
 1. The format's version, the least precision to compute in, and each operand's place.
 2. The values that follow the operands: ``number`` and its 64 bits, or a step on earlier values.
-3. For each result its value, place, reduction, perhaps ``zero_ties``, its dtype and its row:
+3. For each result its value, place, reduction, the names of its flags, its dtype and its row:
    ``*`` for the whole, or ``.`` and a letter for each last dim, ``k`` if kept and ``1`` if summed.
 """
 
@@ -49,6 +49,7 @@ class Result(NamedTuple):
             before them. Other sizes, such as -1, keep their dim. None keeps the whole row.
         zero_ties: an extremum's gradient is that of ``scatter_reduce(include_self=False)`` on
             zeros, for which a result of 0 has one more tie and a NaN gives NaN.
+        kept: the backward pass reads this result of whole rows at the edges, in place of its term.
     """
 
     term: Term
@@ -57,6 +58,7 @@ class Result(NamedTuple):
     reduce: str = "sum"
     row: tuple[int, ...] | None = None
     zero_ties: bool = False
+    kept: bool = False
 
     @property
     def is_extremum(self) -> bool:
@@ -79,10 +81,10 @@ class Program(NamedTuple):
                 words += [term.step, *(positions[x] for x in term.arguments)]
             positions.setdefault(term, len(positions))
         words.append("|")
-        for term, into, dtype, reduce, row, zero_ties in self.results:
+        for term, into, dtype, reduce, row, zero_ties, kept in self.results:
             dims = "*" if row is None else "." + "".join("1" if n == 1 else "k" for n in row)
             words += [positions[term], into.value, reduce, *["zero_ties"] * zero_ties]
-            words += [dtype_name(dtype), dims]
+            words += [*["kept"] * kept, dtype_name(dtype), dims]
         return " ".join(map(str, words))
 
 
@@ -110,11 +112,12 @@ def _read_parts(head: list[str], steps: list[str], tail: list[str]) -> Program:
             values.append(Term(step, tuple(arguments)))
     results = []
     while tail:
-        zero_ties = tail[3] == "zero_ties"
-        (value, into, reduce, *_, dtype, dims), tail = tail[: 5 + zero_ties], tail[5 + zero_ties :]
+        flags = [flag in tail[3:5] for flag in ("zero_ties", "kept")]
+        length = 5 + sum(flags)
+        (value, into, reduce, *_, dtype, dims), tail = tail[:length], tail[length:]
         row = None if dims == "*" else tuple(1 if letter == "1" else -1 for letter in dims[1:])
         term = values[int(value)]
-        results.append(Result(term, Place(into), _DTYPES[dtype], reduce, row, zero_ties))
+        results.append(Result(term, Place(into), _DTYPES[dtype], reduce, row, *flags))
     return Program(_DTYPES[head[1]], places, tuple(results))
 
 

@@ -258,8 +258,8 @@ class Evaluate(Function):
         except TypeError:  # A symbolic size has no hash.
             ctx.adjoint, ctx.row = _prepare(*key)
         outputs = (output,) if isinstance(output, Tensor) else output
-        extrema = [x if r.is_extremum else None for x, r in zip(outputs, program.results)]
-        Edges(*edges).save(ctx, *tensors, *extrema, needed=ctx.adjoint.needed)
+        kept = [x if r.is_extremum or r.kept else None for x, r in zip(outputs, program.results)]
+        Edges(*edges).save(ctx, *tensors, *kept, needed=ctx.adjoint.needed)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> Any:

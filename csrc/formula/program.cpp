@@ -94,7 +94,8 @@ Program::Result read_result(Reader& reader, const Program& program) {
   reader.require(result.place != Place::kSource, "a result at the target, the edge or shared");
   result.reduce = reader.one_of<Reduce>(kReduceNames, "a reduction");
   reader.require(result.reduce == Reduce::kSum || result.place == Place::kTarget, "a sum");
-  reader.accept("zero_ties");  // only derivatives heed it
+  reader.accept("zero_ties");  // only derivatives heed these two
+  reader.accept("kept");
   result.dtype = reader.one_of<DType>(kDTypeNames, "a dtype");
   const std::string_view dims = reader.word();
   reader.require(

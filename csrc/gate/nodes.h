@@ -5,6 +5,7 @@
 // any mode, and then goes through operators that serve every mode.
 #pragma once
 
+#include <ATen/ops/where.h>
 #include <ATen/ops/zeros.h>
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
@@ -283,6 +284,38 @@ inline Maybe rectified_hop(const Tensor& x, const Tensor& features, const Maybe&
   return RectifiedSum::apply(x, features, &made);
 }
 
+// A Linear that a plan has moved to the nodes. The rows that are `unread` get no gradient, so they
+// are left out of the weight's, which a NaN among them would spoil.
+struct Linear : Function<Linear> {
+  static Tensor forward(AutogradContext* ctx, const Tensor& x, const Tensor& weight,
+                        const Maybe& bias, const Tensor& unread) {
+    const Tensor none;
+    keep(ctx, {weight.requires_grad() ? x : none, x.requires_grad() ? weight : none, unread},
+         {bias.has_value()});
+    const at::AutoDispatchBelowADInplaceOrView below_autograd;
+    return bias ? bias->addmm(x, weight.t()) : x.mm(weight.t());
+  }
+
+  static variable_list backward(AutogradContext* ctx, variable_list grads) {
+    variable_list results(4);
+    const Tensor& grad = grads[0];
+    if (!grad.defined()) return results;
+    const variable_list saved = ctx->get_saved_variables();
+    const Tensor &x = saved[0], &weight = saved[1], &unread = saved[2];
+    if (ctx->needs_input_grad(0)) results[0] = grad.mm(weight);
+    if (ctx->needs_input_grad(1)) {
+      results[1] = grad.t().mm(at::where(unread, 0, x));
+    }
+    if (numbers_of(ctx)[0] && ctx->needs_input_grad(2)) results[2] = grad.sum(0);
+    return results;
+  }
+};
+
+inline Tensor linear(const Tensor& x, const Tensor& weight, const Maybe& bias,
+                     const Tensor& unread) {
+  return Linear::apply(x, weight, bias, unread);
+}
+
 inline void define() {
   // Never destroyed, since threads may outlive the process's static objects.
   auto& library = *new torch::Library(torch::Library::DEF, "baracuda_gate", std::nullopt, "", 0);
@@ -306,6 +339,7 @@ inline void define() {
       "(Tensor x, Tensor features, Tensor? eps, Tensor sources, Tensor targets, int num_targets) "
       "-> Tensor?",
       &rectified_hop);
+  add("linear", "(Tensor x, Tensor weight, Tensor? bias, Tensor unread) -> Tensor", &linear);
 }
 
 }  // namespace baracuda::gate::nodes

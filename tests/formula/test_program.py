@@ -39,6 +39,7 @@ def test_the_text_of_version_1(device):
         ("1 float32", "2 float32", "format version 1, got 2"),
         (TEXT, "", "a format version, got ''"),
         ("add", "launch", "a step, got 'launch'"),
+        ("add 0 1", "elu 0 1", "a number as the step.s setting, got .1."),
         ("add 0 1", "add 0 2", "an earlier value, got '2'"),
         ("add 0 1", "add -1 1", "an earlier value, got '-1'"),
         ("| 4", "| 5", "an earlier value, got '5'"),

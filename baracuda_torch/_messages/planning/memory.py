@@ -20,7 +20,7 @@ _SAVE_NOTHING = {
     *("add", "sub", "rsub", "neg", "sum", "mean", "clone", "cat", "stack", "repeat", "masked"),
     *("index_select", "scatter_add", "where", "masked_fill"),
 }
-_SAVE_RESULT = {"relu", "sigmoid", "tanh", "exp", "sqrt", "rsqrt", "reciprocal", EDGE_SOFTMAX}
+SAVE_RESULT = {"relu", "sigmoid", "tanh", "exp", "sqrt", "rsqrt", "reciprocal", EDGE_SOFTMAX}
 _PRODUCTS = {"mul", "matmul", "linear", "moved linear"}
 _GROUPING = 20, 0, 8  # Bytes for each edge, source and target.
 # PyTorch's peak has this many tensors that a plan never makes, once for a model this deep.
@@ -73,13 +73,18 @@ def excess(
     return Excess(totals[0] - spared, totals[1], totals[2] + spared / 2)
 
 
+def is_saved_by_another(trace: Trace, x: Value, call: Value) -> bool:
+    """Whether one of PyTorch's calls other than ``call`` keeps ``x`` for the backward pass."""
+    return any(_owner(x) in _saved_by(other) for other in trace.values if other is not call)
+
+
 def _saved_by(value: Value) -> list[Value]:
     tensors = [x for x in value.inputs if x.is_tensor and x.dtype in FLOATS]
     if not value.requires_grad or value.name in _SAVE_NOTHING:
         return []
     if value.name == SCATTER:  # The value stands for the zeros that an extremum starts from.
         return [] if value.args[-1] in ("sum", "add", "mean") else [_owner(tensors[0]), value]
-    if value.name in _SAVE_RESULT:
+    if value.name in SAVE_RESULT:
         return [value]
     if value.name in _PRODUCTS:
         pairs = permutations(tensors[:2], 2)

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import Function
+from torch.nn import functional
 
 from ..._core import nodes
 from ..._core.ids import IdRule
@@ -66,6 +67,13 @@ def softmax_at_targets(scores: Tensor, edges: Edges) -> Tensor:
     scores = scores.clone()
     spoil_hopeless(scores, edges)
     return segment_softmax(scores, edges.segments())
+
+
+def linear_of_read_rows(x: Tensor, weight: Tensor, bias: Tensor | None, unread: Tensor) -> Tensor:
+    """The rows that are ``unread`` may hold anything, and so may theirs in the result."""
+    if nodes.linear and x.dim() == 2 and not torch.is_autocast_enabled(x.device.type):
+        return nodes.linear(x, weight, bias, unread)
+    return functional.linear(without_rows(x, unread), weight, bias)
 
 
 def is_unread(ids: Tensor, count: int) -> Tensor:

@@ -11,7 +11,8 @@ from .memory import Excess
 class Plan:
     """``pieces`` names each fused call, and ``unfused`` each step that ran on real rows.
 
-    ``run`` takes what the trace's guards fetched. ``excess`` is explained in ``memory.py``, and ``gain`` in ``gain.py``.
+    ``run`` takes what the trace's guards fetched. ``excess`` is explained in ``memory.py``, and
+    ``gain`` in ``gain.py``.
     """
 
     def __init__(

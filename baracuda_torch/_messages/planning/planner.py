@@ -30,6 +30,7 @@ from ..tracing.numbers import Numbers
 from ..tracing.trace import INPUT, Trace, Value, map_values
 from . import memory, pieces, reductions
 from .copies import copy_of, no_view
+from .extremum import extremum_of_rows
 from .gain import spared_by_each_call
 from .merging import FormulaCall, with_merged_formulas
 from .plan import Plan
@@ -104,6 +105,7 @@ class _Cut:
         self._held_ends = set(known.held_ends)
         self._read_backward: list[Expression] = []
         self._as_they_were: list[Value] = []
+        self._keeps_grouping = False
         self.calls: list[Value] = []
         self.pieces: list[str] = []
         self.unfused: list[str] = []
@@ -122,10 +124,8 @@ class _Cut:
     def excess(self) -> memory.Excess:
         if not self._stands_in:
             return memory.Excess()
-        functions = (call.function for call in self.calls)
-        keeps_grouping = any(isinstance(f, FormulaCall) and f.has_gradient for f in functions)
         made = self._real, self._as_they_were, self._read_backward
-        return memory.excess(self._trace, *made, keeps_grouping)
+        return memory.excess(self._trace, *made, self._keeps_grouping)
 
     def real(self, value: Value) -> Value:
         """The call that leaves ``value`` in memory."""
@@ -136,10 +136,16 @@ class _Cut:
         return self._real[value]
 
     def _ordinary(self, value: Value) -> Value:
-        args, kwargs = map_values(self.real, (value.args, value.kwargs))
-        if value.name == "moved linear" and value.args[1].requires_grad:
-            args = self._safe(value.args[0]), *args[1:]  # PyTorch saves the result of a `cat`.
-        self.calls.append(Value(value.name, value.function, args, kwargs, value.fake))
+        function, given = value.function, value.args
+        is_moved = value.name == "moved linear" and value.args[1].requires_grad
+        if is_moved and self._stands_in and given[0].name == "masked":
+            # One copy of the table then serves both ends.
+            (table, unread), function = given[0].args, pieces.linear_of_read_rows
+            given = table, *given[1:], unread
+        args, kwargs = map_values(self.real, (given, value.kwargs))
+        if is_moved:
+            args = self._safe(given[0]), *args[1:]  # PyTorch saves the result of a `cat`.
+        self.calls.append(Value(value.name, function, args, kwargs, value.fake))
         self.calls[-1].has_effect = value.has_effect
         self._as_they_were.append(value)
         is_own_step = value.name not in calls.POINTWISE | calls.ALIASES | {"moved linear", "masked"}
@@ -243,10 +249,25 @@ class _Cut:
         place = Place.TARGET if found.ids is trace.targets else Place.SOURCE
         fused = self._aggregate(x, found, value) if place is Place.TARGET else None
         fused = fused or self._over_total(x, found, value)
+        fused = fused or self._extremum_of_rows(x, found, value)
         fused = fused or self._formula(x, place, value, found.reduce)
         if found.start:
             return self._emit(torch.add, fused, self.real(found.start))  # In the strides of fused.
         return fused
+
+    def _extremum_of_rows(self, x: Expression, found: IntoNodes, value: Value) -> Value | None:
+        """A formula would keep the rows, which only costs nothing if another call does too."""
+        is_extremum = found.reduce in ("max", "min") and found.ids is self._trace.targets
+        if not (is_extremum and self._stands_in and x.step == STORED and value.requires_grad):
+            return None
+        if not x.origin.fake.is_contiguous() or memory.is_saved_by_another(
+            self._trace, x.origin, value
+        ):
+            return None
+        self._keeps_grouping = True
+        rows = self.real(x.origin)
+        fused = self._piece("a formula", extremum_of_rows, rows, self._edges(), found.reduce)
+        return self._shaped(fused, x.shape[1:], value)
 
     def _over_total(self, x: Expression, found: IntoNodes, value: Value) -> Value | None:
         """A softmax's division, made after the sum. The sum and the total then share a pass."""
@@ -354,12 +375,26 @@ class _Cut:
         row = tuple(1 if dim in gone else size for dim, size in enumerate(row))
         places = tuple(map(self._place, leaves))
         result = Result(term, into, value.dtype, reduce, row if gone else None, self._stands_in)
-        saved = self._newly_saved(x, reduce in ("max", "min"))
+        if into is Place.EDGE and not gone and self._keeps_result(x, value):
+            result, saved = result._replace(kept=True), set()
+            self._read_backward.append(self._reader.stored(value))
+        else:
+            saved = self._newly_saved(x, reduce in ("max", "min"))
         receivers = gradient_receivers(x)
+        self._keeps_grouping |= bool(receivers)
         operands = [self._operand(leaf, saved, leaf.expression.key in receivers) for leaf in leaves]
         formula = FormulaCall(result, places, lowered.row, bool(receivers))
         fused = self._piece("a formula", formula, self._edges(), *operands)
         return self._shaped(fused, row, value)
+
+    def _keeps_result(self, x: Expression, value: Value) -> bool:
+        """Whether the result, which PyTorch keeps, is all that backward needs, and is no larger."""
+        if not (self._stands_in and value.requires_grad and value.name == x.step):
+            return False
+        if x.step not in memory.SAVE_RESULT or saved_operands(x.operands[0])[0]:
+            return False
+        has_rows = any(part.step == STORED and part.shape == x.shape for part in x.parts())
+        return has_rows or memory.is_saved_by_another(self._trace, value, value)
 
     def _place(self, leaf: Leaf) -> Place:
         if leaf.expression.step == STORED:

@@ -1,7 +1,6 @@
 """GINE: the sum of ``relu(x_j + e)``. Its backward pass keeps only where that was zero."""
 
 from functools import cache
-from math import gcd
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ from torch_geometric import nn
 from ...._core import nodes
 from ...._core.autograd import EagerFunction
 from ...._core.torch_private import hidden_from_dynamo
+from ...._messages import masks
 from ...._messages.program import Place, Result
 from ...._messages.steps import apply
 from ...._messages.terms import operand
@@ -22,22 +22,6 @@ from .plain import adds_own
 
 _PLACES = Place.SOURCE, Place.EDGE, Place.SHARED
 _FOOTPRINT = Footprint(1, 1)
-# Where the relu was off is kept as the binary digits of a fraction, for up to so many columns each.
-_MOST_DIGITS = 16
-
-
-def _digits(width: int) -> int:
-    return gcd(width, _MOST_DIGITS) if width % 4 == 0 else 1
-
-
-def _powers(base: float, count: int, like: Tensor) -> Tensor:
-    """From the first on. Unlike ``pow``, products are sure to be exact."""
-    return like.new_full((count,), base, dtype=torch.float32).cumprod_(0)
-
-
-def _ungrouped(x: Tensor) -> Tensor:
-    """Not as a view, to which autograd could not add another gradient in place."""
-    return torch.ops.aten._unsafe_view.default(x, (x.shape[0], -1))
 
 
 @cache
@@ -47,20 +31,15 @@ def _sum(dtype: torch.dtype) -> Formula:
 
 @cache
 def _sum_and_mask(dtype: torch.dtype, digits: int) -> Formulas:
-    """From ``x`` and ``e`` in groups of columns, and powers of a half."""
-    row, mask_dtype = operand(0) + operand(1), torch.bfloat16 if digits == 1 else torch.float32
-    mask = Result(apply("le", row, 0) * operand(2), Place.EDGE, mask_dtype, row=(-1, 1))
+    row = operand(0) + operand(1)
+    mask = masks.packed(apply("le", row, 0), operand(2), digits)
     return Formulas([Result(apply("relu", row), Place.TARGET, dtype), mask], _PLACES)
 
 
 @cache
 def _gradients(*dtypes: torch.dtype | None) -> Formulas:
-    """On the reversed edges, those of ``x`` and ``e`` that have a dtype here.
-
-    From that of the sums in groups of columns, the mask, and powers of 2.
-    """
-    is_off = apply("ge", apply("frac", operand(1) * operand(2) * 0.5), 0.5)
-    passed = apply("where", is_off, 0, operand(0))
+    """On the reversed edges, those of ``x`` and ``e`` that have a dtype here."""
+    passed = apply("where", masks.unpacked(operand(1), operand(2)), 0, operand(0))
     wanted = zip((Place.TARGET, Place.EDGE), dtypes)
     return Formulas([Result(passed, into, dtype) for into, dtype in wanted if dtype], _PLACES)
 
@@ -73,11 +52,11 @@ class _Sums(EagerFunction):
     @staticmethod
     @hidden_from_dynamo
     def forward(ctx: Any, x: Tensor, e: Tensor, eps: Tensor | None, graph: Any) -> Tensor:
-        (edges, ends), digits = graph, _digits(x.shape[1])
-        groups = (y.unflatten(1, (-1, digits)) for y in (x, e))
+        (edges, ends), digits = graph, masks.digits_for(x.shape[1])
+        groups = (masks.grouped(y, digits) for y in (x, e))
         formulas = _sum_and_mask(_result_dtype(x, e), digits)
-        out, mask = formulas(edges, *groups, _powers(0.5, digits, x))
-        out = _ungrouped(out)
+        out, mask = formulas(edges, *groups, masks.powers(0.5, digits, x))
+        out = masks.ungrouped(out)
         eps = None if eps is None else direct_graph.add_own_(out, x, eps)
         ctx.save_for_backward(*ends, mask, eps)
         wants_x, wants_e = ctx.needs_input_grad[:2]
@@ -90,9 +69,9 @@ class _Sums(EagerFunction):
         sources, targets, mask, eps = ctx.saved_tensors
         x_dtype, e_dtype, num_sources = ctx.state
         edges = direct_graph.layer_edges(targets, sources, grad.shape[0], num_sources, strict=False)
-        digits = _digits(grad.shape[1])
-        operands = grad.reshape(len(grad), -1, digits), mask, _powers(2, digits, mask)
-        results = [*map(_ungrouped, _gradients(x_dtype, e_dtype)(edges, *operands))]
+        digits = masks.digits_for(grad.shape[1])
+        operands = masks.grouped(grad, digits), mask, masks.powers(2, digits, mask)
+        results = [*map(masks.ungrouped, _gradients(x_dtype, e_dtype)(edges, *operands))]
         if x_dtype and eps is not None:
             if torch.is_grad_enabled() or not in_plain_eager_mode():
                 results[0] = results[0] + (1 + eps) * grad
