@@ -343,6 +343,18 @@ def test_ids_changed_behind_autograds_back_are_read_afresh(name, device):
     assert whole() == 2
 
 
+def test_a_node_without_edges_brings_no_nan_to_the_weights_of_edges(device):
+    case = Case("TransformerConv", 6, device, root_weight=False)
+    case.x.data[-1] = torch.nan
+
+    def gradient():
+        out = case.layer(*case.arguments())
+        grad = torch.ones_like(out).index_fill(0, case.edges.new_tensor(N - 1), torch.nan)
+        return torch.autograd.grad(out, case.layer.lin_edge.weight, grad)[0]
+
+    assert assert_unchanged(gradient).isfinite().all() and whole() == 1
+
+
 @every_layer
 @pytest.mark.parametrize("value", [torch.nan, torch.inf, -torch.inf])
 def test_values_that_are_not_finite_spread_alike(name, value, device):

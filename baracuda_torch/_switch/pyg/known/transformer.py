@@ -79,27 +79,36 @@ def _by_heads(x: Tensor, weight: Tensor) -> Tensor:
 
 
 class _ByHeads(EagerFunction):
-    """Each head of each row times that head's matrix."""
+    """Each head of each row times that head's matrix.
+
+    A node without edges must not bring a NaN to the gradient of the weight. If the product
+    ``feeds_edges`` it would come from ``x``, and otherwise from the result's gradient.
+    """
 
     @staticmethod
     @hidden_from_dynamo
-    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
-        wants_x, wants_weight = ctx.needs_input_grad
-        ctx.save_for_backward(x if wants_weight else None, weight if wants_x else None)
+    def forward(ctx: Any, x: Tensor, weight: Tensor, edgeless: Tensor, feeds_edges: bool) -> Tensor:
+        (wants_x, wants_weight), ctx.feeds_edges = ctx.needs_input_grad[:2], feeds_edges
+        ctx.save_for_backward(x if wants_weight else None, weight if wants_x else None, edgeless)
         return _by_heads(x, weight)
 
     @staticmethod
     @hidden_from_dynamo
     def backward(ctx: Any, grad: Tensor) -> Any:
-        x, weight = ctx.saved_tensors
+        x, weight, edgeless = ctx.saved_tensors
         by_x = None if weight is None else _by_heads(grad, weight.mT.to(grad.dtype))
         if x is None:
-            return by_x, None
+            return by_x, None, None, None
+        if ctx.feeds_edges:
+            x = x.masked_fill(edgeless, 0)
+        else:
+            grad = grad.masked_fill(edgeless, 0)
         # cuBLAS gives each matrix of a batch to one block, however long its sums are. One product
         # of all pairs of heads takes a tenth of the time.
         rows, heads = x.shape[:2]
         pairs = x.reshape(rows, -1).t().to(grad.dtype) @ grad.reshape(rows, -1)
-        return by_x, pairs.view(*x.shape[1:], heads, -1).diagonal(0, 0, 2).permute(2, 0, 1)
+        by_weight = pairs.view(*x.shape[1:], heads, -1).diagonal(0, 0, 2).permute(2, 0, 1)
+        return by_x, by_weight, None, None
 
 
 def _attended_with_features(
@@ -113,15 +122,14 @@ def _attended_with_features(
         features = features.to(product_dtype(features), copy=is_cast or not weight.requires_grad)
         weight = weight.clone()
     features, weight = features.unsqueeze(1), weight.view(layer.heads, layer.out_channels, -1)
-    # A NaN in the query of a node without edges would reach the gradient of the weight.
-    queries = queries.masked_fill((edges.degrees() == 0).view(-1, 1, 1), 0)
-    probes = _ByHeads.apply(queries, weight)
+    edgeless = (edges.degrees() == 0).view(-1, 1, 1)
+    probes = _ByHeads.apply(queries, weight, edgeless, True)
     scores = dot_ends(keys, queries, edges) + score(edges, features, probes).squeeze(2)
     shares = softmax(scores * layer.out_channels**-0.5, edges)
     shares = dropout(shares, drop) if (drop := drop_of(layer)) else shares
     totals = total(edges, features, shares.unsqueeze(2))
     out = nodes.weighted_sum(values, shares, *edges)
-    return out + _ByHeads.apply(totals, weight.mT)
+    return out + _ByHeads.apply(totals, weight.mT, edgeless, False)
 
 
 KINDS = (Kind(nn.TransformerConv, _transformer, SOFTMAX_HELPERS),)
