@@ -2,6 +2,7 @@
 #include <array>
 
 #include "fill/kernels.h"
+#include "formula/columns.h"
 #include "formula/kernels.h"
 #include "graph/graph_call.h"
 
@@ -140,15 +141,6 @@ void launch_formula(const Call& call, const FormulaProblem& p) {
   }
 }
 
-void sum_rows(const Call& call, const Operand& rows, const Operand& out) {
-  const RowSum sum{rows.read(), out.write(), rows.numel / out.numel,
-                   out.numel,   rows.dtype,  out.dtype};
-  if (!call.stream.target.cuda) return cpu::sum_rows(sum);
-  if constexpr (kHasCuda) {
-    gpu::sum_rows(call.stream, sum, call.allocate_workspace(gpu::row_sum_bytes(sum)).data());
-  }
-}
-
 std::vector<Operand> evaluate(const GraphCall& call, const Program& program, const Slots& slots,
                               const Shape& least_row) {
   std::vector<Placed> tables;
@@ -194,21 +186,6 @@ std::vector<Operand> evaluate(const GraphCall& call, const Program& program, con
   return outs;
 }
 
-// The sum over the first `dims` dims. If they are long, PyTorch's takes several times as long.
-Tensor column_sums(Tensor tensor, int64_t dims, bool keepdim) {
-  const Call call("column_sums", tensor);
-  const Operand x = call.contiguous(call.operand("x", tensor, DTypes::kFloats));
-  if (dims < 1 || dims > x.rank || x.numel == 0) {
-    fail(call.op, "x must have elements, and dims be from 1 to its rank, got shape ",
-         to_string(x.shape()), " and ", dims);
-  }
-  Shape shape(x.sizes + dims, x.sizes + x.rank);
-  shape.insert(shape.begin(), keepdim ? dims : 0, 1);
-  const Operand out = call.allocate(shape, x.dtype);
-  sum_rows(call, x, out);
-  return out.tensor;
-}
-
 template <size_t>
 using TensorAt = Tensor;
 
@@ -228,7 +205,6 @@ std::conditional_t<sizeof...(kResults) == 1, Tensor, std::tuple<TensorAt<kResult
 }
 
 void add_kernels(Library& m) {
-  m.impl("_column_sums", TORCH_BOX(&column_sums));
   m.impl("_formula", TORCH_BOX(&formula<0>));
   m.impl("_formula2", TORCH_BOX((&formula<0, 1>)));
   m.impl("_formula3", TORCH_BOX((&formula<0, 1, 2>)));
@@ -244,7 +220,6 @@ void add_kernels(Library& m) {
   ", SymInt[] row, str program)"
 
 STABLE_TORCH_LIBRARY_FRAGMENT(baracuda, m) {
-  m.def("_column_sums(Tensor x, int dims, bool keepdim) -> Tensor");
   m.def("_formula" ARGUMENTS " -> Tensor");
   m.def("_formula2" ARGUMENTS " -> (Tensor, Tensor)");
   m.def("_formula3" ARGUMENTS " -> (Tensor, Tensor, Tensor)");

@@ -120,7 +120,7 @@ def test_many_short_targets(width, device):
     problem.check_exactly(into_every_place(float32), operands([(width,)] * 4, [float32] * 4))
 
 
-def test_sources_that_are_swept_in_slabs(cuda):
+def test_sources_that_are_read_in_slabs(cuda):
     sources = torch.cuda.get_device_properties(cuda).L2_cache_size // 1800
     edge_index = torch.stack([torch.randint(n, (4 * sources,)) for n in (sources, 5000)])
     problem = Problem(edge_index, sources, 5000, cuda)

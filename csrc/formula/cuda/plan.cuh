@@ -376,26 +376,26 @@ class PassBuilder {
   int free_count_ = 0, length_ = 0, running_ = kNone;
 };
 
-// The sources' tables are swept in slabs as aggregate's one table is. Whole rows of edges stream
+// The sources' tables are read in slabs as aggregate's one table is. Whole rows of edges stream
 // best as they are.
 template <class A>
 Walk walk_of(const Pass<A>& pass, const GraphSize& size, Target target) {
   const RowLayout& row = pass.row;
-  bool sweeps = row.lanes % GraphTuning::kBatch == 0 && row.has_vectors && row.loops == 1;
+  bool in_slabs = row.lanes % GraphTuning::kBatch == 0 && row.has_vectors && row.loops == 1;
   int64_t source_bytes = 0, least_team = 1;
   for (int i = 0; i < pass.gathered_count; ++i) {
     const Table& table = pass.inputs[i].table;
     if (table.strides[0] == 0) continue;
     source_bytes += size_of(table.dtype) * pass.kWidth;
-    sweeps = sweeps && table.place == Place::kSource;
+    in_slabs = in_slabs && table.place == Place::kSource;
   }
   for (int o = 0; o < pass.output_count; ++o) {
     const Output& output = pass.outputs[o];
     if (output.sums_runs) least_team = row.run_lanes.value;
-    sweeps = sweeps && (output.sums_runs || output.table.place != Place::kEdge);
+    in_slabs = in_slabs && (output.sums_runs || output.table.place != Place::kEdge);
   }
   int64_t slab = row.lanes;
-  if (sweeps && source_bytes > 0) {
+  if (in_slabs && source_bytes > 0) {
     target.l2_bytes = target.l2_bytes * 16 / source_bytes;
     const GraphProblem table{size, 1, row.lanes * int64_t{4}, DType::kFloat32};
     slab = std::max(slab_vectors(table, GraphTuning::kSumSlabShare, target), least_team);
