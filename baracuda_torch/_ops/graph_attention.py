@@ -1,5 +1,6 @@
 """Attention on a graph: GATv2's score, and the sum weighted by a softmax of scores."""
 
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -12,6 +13,9 @@ from .._core.autograd import bind, primal
 from .._core.native import native_op
 from .._core.register import define, fake, sharding_rule
 from .._errors import blame, invalid
+from .._messages.program import CACHED_PROGRAMS, Place
+from .._messages.steps import apply
+from .._messages.terms import operand
 from .aggregate import sum_messages
 from .edges import (
     Edges,
@@ -25,6 +29,7 @@ from .edges import (
     row_count,
     sum_of,
 )
+from .formula import Formula
 from .graph import Graph, edges_for
 from .segment import segment_sum, widened
 from .segment_softmax import segment_softmax
@@ -32,7 +37,6 @@ from .segment_softmax import segment_softmax
 _score_op = native_op("_gatv2_score")
 # Below, the gate of an edge is the slope of leaky_relu at a[source] + b[target].
 _gated_sum_op = native_op("_gated_sum")  # For each target, the sum of scales[e] * gate.
-_gated_dot_op = native_op("_gated_dot")  # For each edge, (gate * factors[target]).sum(-1).
 
 
 def gatv2_score(
@@ -91,6 +95,19 @@ def _sum_over_reached(x: Tensor, edges: Edges) -> Tensor:
     """The sum, as one row, of the targets that have an edge. The others may hold NaN."""
     counts = sum_messages(x.new_ones(edges.num_sources), None, *edges, False)
     return segment_sum(x, (counts == 0).int(), 2, deterministic=True)[:1]
+
+
+@lru_cache(CACHED_PROGRAMS)
+def _gated_dot_formula(slope: float, dtype: torch.dtype, rank: int) -> Formula:
+    term = apply("leaky_relu_slope", operand(0) + operand(1), slope) * operand(2)
+    places, row = (Place.SOURCE, Place.TARGET, Place.TARGET), (-1,) * (rank - 2) + (1,)
+    return Formula(term, places, Place.EDGE, dtype=dtype, row=row)
+
+
+def _gated_dot(a: Tensor, b: Tensor, factors: Tensor, *rest: Any) -> Tensor:
+    """For each edge, ``(gate * factors[target]).sum(-1)``. The edges and the slope follow."""
+    formula = _gated_dot_formula(rest[-1], a.dtype, a.dim())
+    return formula(Edges(*rest[:-1]), a, b, factors).squeeze(-1)
 
 
 class Gatv2Score(Function):
@@ -154,19 +171,10 @@ class GatedSum(Function):
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
-        return _linear_tangent(ctx, _gated_sum, tangents[2])
-
-
-class GatedDot(GatedSum):
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Any:
         edges, a, b = restore(ctx)
-        result = _gated_sum(a, b, grad, *edges, ctx.slope)
-        return (*_zero_gradients(ctx, a, b), result.to(ctx.linear_dtype))
-
-    @staticmethod
-    def jvp(ctx: Any, *tangents: Any) -> Any:
-        return _linear_tangent(ctx, _gated_dot, tangents[2])
+        if tangents[2] is None:
+            return a.new_zeros(ctx.shape, dtype=ctx.dtype)
+        return _gated_sum(primal(a), primal(b), tangents[2], *edges, ctx.slope)
 
 
 def _zero_gradients(ctx: Any, *tensors: Tensor) -> list[Tensor | None]:
@@ -176,16 +184,8 @@ def _zero_gradients(ctx: Any, *tensors: Tensor) -> list[Tensor | None]:
     ]
 
 
-def _linear_tangent(ctx: Any, call: Any, tangent: Tensor | None) -> Tensor:
-    edges, a, b = restore(ctx)
-    if tangent is None:
-        return a.new_zeros(ctx.shape, dtype=ctx.dtype)
-    return call(primal(a), primal(b), tangent, *edges, ctx.slope)
-
-
 _score = bind(_score_op, Gatv2Score)
 _gated_sum = bind(_gated_sum_op, GatedSum)
-_gated_dot = bind(_gated_dot_op, GatedDot)
 
 
 @fake(_score_op)
@@ -200,11 +200,6 @@ def _score_fake(a: Tensor, b: Tensor, att: Tensor, *rest: Any) -> Tensor:
 @fake(_gated_sum_op)
 def _gated_sum_fake(a: Tensor, b: Tensor, *_: Any) -> Tensor:
     return b.new_empty(b.shape, dtype=accumulator_of(b.dtype))
-
-
-@fake(_gated_dot_op)
-def _gated_dot_fake(a: Tensor, b: Tensor, factors: Tensor, *rest: Any) -> Tensor:
-    return a.new_empty(edge_shape(a, Edges(*rest[:-1]), a.dim() - 2))
 
 
 def _score_ids(
@@ -229,6 +224,12 @@ define(
     " -> Tensor",
     _attend_ids,
 )
-for _op in (_score_op, _gated_sum_op, _gated_dot_op):
+define(  # Earlier releases put it in the programs that they exported.
+    "_gated_dot(Tensor a, Tensor b, Tensor factors, Tensor sources, Tensor targets, "
+    "Tensor by_target, Tensor? by_source, SymInt num_sources, SymInt num_targets, float slope)"
+    " -> Tensor",
+    _gated_dot,
+)
+for _op in (_score_op, _gated_sum_op):
     register_batching(_op)
     sharding_rule(_op, "summed_over_edges" if _op is _gated_sum_op else "for_each_edge")

@@ -65,7 +65,6 @@ struct AggregateArgs {
 enum class Term {
   kProduct,  // a * b
   kLeaky,    // leaky_relu(a + b) * factor
-  kGated,    // gate(a + b) * factor: the derivative of kLeaky
 };
 
 struct DotArgs {
@@ -73,7 +72,7 @@ struct DotArgs {
   Indices sources, targets;  // in the caller's order
   Term term = Term::kProduct;
   Rows a = {}, b = {};
-  Rows factors = {};  // a row for each target, or with no row_bytes one for all
+  Rows factors = {};  // one row for all edges
   void* out = nullptr;
   double slope = 0;
 };

@@ -16,7 +16,7 @@ template <class A>
 BARACUDA_INLINE A dot_term(Term term, A a, A b, A factor, A slope) {
   if (term == Term::kProduct) return a * b;
   const A z = a + b;
-  return term == Term::kLeaky ? z * gate(z, slope) * factor : gate(z, slope) * factor;
+  return z * gate(z, slope) * factor;
 }
 
 // Writes one element of a result that has the rows' type, or is widened.

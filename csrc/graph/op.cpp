@@ -164,7 +164,6 @@ Tensor dots(GraphCall& call, Term term, const Operand& a, const Operand& b,
                call.targets.indices(), term,
                rows(a, true),          rows(b)};
   if (factors) args.factors = rows(*factors);
-  if (term == Term::kLeaky) args.factors.row_bytes = 0;
   args.out = out.write();
   args.slope = slope;
   if (!call.stream.target.cuda) {
@@ -202,14 +201,6 @@ Tensor gatv2_score(Tensor a_tensor, Tensor b, Tensor att_tensor, BARACUDA_EDGES_
   return dots(call, Term::kLeaky, a, target_table(call, "b", b, a), att, a.rank - 2, false, slope);
 }
 
-Tensor gated_dot(Tensor a_tensor, Tensor b, Tensor factors, BARACUDA_EDGES_PARAMETERS,
-                 double slope) {
-  GraphCall call("gatv2_score", a_tensor, BARACUDA_EDGES);
-  const Operand a = gated_sources(call, a_tensor);
-  return dots(call, Term::kGated, a, target_table(call, "b", b, a),
-              target_table(call, "factors", factors, a), a.rank - 2, false, slope);
-}
-
 void add_kernels(Library& m) {
   m.impl("_aggregate", TORCH_BOX(&aggregate));
   m.impl("_aggregate_extremum", TORCH_BOX(&aggregate_extremum));
@@ -217,7 +208,6 @@ void add_kernels(Library& m) {
   m.impl("_edge_dot", TORCH_BOX(&edge_dot));
   m.impl("_gatv2_score", TORCH_BOX(&gatv2_score));
   m.impl("_gated_sum", TORCH_BOX(&gated_sum));
-  m.impl("_gated_dot", TORCH_BOX(&gated_dot));
 }
 
 }  // namespace
@@ -242,7 +232,6 @@ STABLE_TORCH_LIBRARY_FRAGMENT(baracuda, m) {
   m.def("_edge_dot(Tensor a, Tensor b, " EDGES ", int kept_dims, bool widen) -> Tensor");
   m.def("_gatv2_score(Tensor a, Tensor b, Tensor att, " EDGES ", float slope) -> Tensor");
   m.def("_gated_sum(Tensor a, Tensor b, Tensor scales, " EDGES ", float slope) -> Tensor");
-  m.def("_gated_dot(Tensor a, Tensor b, Tensor factors, " EDGES ", float slope) -> Tensor");
 }
 
 BARACUDA_KERNELS(add_kernels)

@@ -198,7 +198,7 @@ inline Candidates plan_dots(const GraphProblem& p, Term term, const Target& targ
   const int size = size_of(p.dtype);
   const bool lacks_vectors = p.width == 1 || p.width * size < 8 || p.columns() * size < 16;
   const bool lacks_nodes = p.size.sources == 0 || p.size.targets == 0;
-  if (!target.cuda || term == Term::kGated || lacks_vectors || lacks_nodes) return only_plan();
+  if (!target.cuda || lacks_vectors || lacks_nodes) return only_plan();
   if (term == Term::kProduct && row_vectors(p) <= GraphTuning::kMaxNarrowVectors) {
     return Plan{Variant::kWarp};
   }

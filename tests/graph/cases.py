@@ -142,4 +142,5 @@ RAW_OPERATORS = [
     "_attention_shares",
     "_attention_shares_backward",
     "_spoil_hopeless_",
+    "_gated_dot",  # And one that only old exports hold.
 ]

@@ -195,6 +195,15 @@ def test_the_second_derivative_of_gatv2_where_the_gradient_is_zero(device):
     torch.testing.assert_close(actual, expected)
 
 
+def test_the_gated_dot_of_earlier_exports(device):
+    sources, targets = ends = torch.randint(3, (2, 12), device=device)
+    a, b, factors = (torch.randn(n, 2, 5, dtype=torch.float64, device=device) for n in (4, 3, 3))
+    edges = bt.Graph.from_edges(ends, (4, 3))._edges(False)
+    gates = torch.where(a[sources] + b[targets] > 0, 1, 0.25)
+    actual = torch.ops.baracuda._gated_dot(a, b, factors, *edges, 0.25)
+    torch.testing.assert_close(actual, (gates * factors[targets]).sum(-1))
+
+
 def peak_bytes(run, device):
     if device == "cuda":
         torch.cuda.reset_peak_memory_stats()

@@ -122,7 +122,7 @@ void dot_places(const GraphProblem p, const DotArgs args, int64_t begin, int64_t
     const Rows sources{args.a.row<T>(0) + head * p.width, args.a.row_bytes};
     const T* const b = args.b.row<T>(target) + head * p.width;
     const T* const factors =
-        kTerm == Term::kProduct ? b : args.factors.row<T>(target) + head * p.width;
+        kTerm == Term::kProduct ? b : args.factors.row<T>(0) + head * p.width;
     for (int64_t place = first; place < last; place += kTogether) {
       const auto ends = read_group(graph.sources, place, end, graph.source_count);
       const T* a[kTogether];
@@ -197,8 +197,7 @@ void edge_dot(const GraphProblem& p, const DotArgs& args) {
   switch_float(p.dtype, [&](auto zero) {
     using T = decltype(zero);
     if (args.term == Term::kProduct) return dot_edges<Term::kProduct, T>(p, args);
-    if (args.term == Term::kLeaky) return dot_edges<Term::kLeaky, T>(p, args);
-    dot_edges<Term::kGated, T>(p, args);
+    dot_edges<Term::kLeaky, T>(p, args);
   });
 }
 

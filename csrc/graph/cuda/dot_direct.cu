@@ -18,7 +18,7 @@ __global__ void dot_heads(GraphProblem p, DotArgs args) {
   A sum = 0;
   if (in_range(source, p.size.sources) && in_range(target, p.size.targets)) {
     const T *a = args.a.row<T>(source), *b = args.b.row<T>(target);
-    const T* factors = args.term == Term::kProduct ? b : args.factors.row<T>(target);
+    const T* factors = args.term == Term::kProduct ? b : args.factors.row<T>(0);
     const int64_t first = (at - edge * p.heads) * p.width;
     for (int64_t c = first; c < first + p.width; ++c) {
       const A factor = args.term == Term::kProduct ? 0 : static_cast<A>(factors[c]);
