@@ -225,7 +225,11 @@ class Interpreter {
     const auto add = [&](int e, int i, A b) { a[e][i] += b; };
     const auto sub = [&](int e, int i, A b) { a[e][i] -= b; };
     const auto mul = [&](int e, int i, A b) { a[e][i] *= b; };
-    memory_.template visit<Form::kVectors>(pass_.first_load, numbers, load);
+    if (pass_.first_load) {
+      memory_.template visit<Form::kVectors>(pass_.first_load, numbers, load);
+    } else {  // Left unset, it would take its registers all through the kernel.
+      assign(a, [](int, int) { return 0; });
+    }
     // Each instruction is read while the one before it runs.
     const Instruction* position = pass_.instructions + pass_.first_instruction;
     Instruction next = *position;

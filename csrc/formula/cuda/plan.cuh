@@ -163,7 +163,7 @@ struct Pass {
   bool halved;
   int source_count = 0, gathered_count = 0, input_count = 0, output_count = 0, units = 0,
       first_instruction;
-  int first_load = 0;  // the units that the running value starts from, which may hold anything
+  int first_load = 0;  // the unit of the vectors that the running value starts from, if any
   Input inputs[kMaxOperands];
   Output outputs[kMaxResults];
   // The numbers come first. A kernel's parameters have no room for two such arrays.
@@ -245,7 +245,6 @@ class PassBuilder {
       }
     }
     pass.instructions[length_ - 1].mark_last();
-    pass.units = std::max(pass.units, kEdges);
   }
 
  private:
@@ -399,10 +398,13 @@ Walk walk_of(const Pass<A>& pass, const GraphSize& size, Target target) {
     target.l2_bytes = target.l2_bytes * 16 / source_bytes;
     const GraphProblem table{size, 1, row.lanes * int64_t{4}, DType::kFloat32};
     slab = std::max(slab_vectors(table, GraphTuning::kSumSlabShare, target), least_team);
+    // With four items to a warp, their lengths differ by more than L2 repays.
+    if (slab < 2 * GraphTuning::kBatch) slab = row.lanes;
   }
   const int team = std::max<int>(team_lanes(slab), least_team);
+  // A block holds its shared memory until its longest item ends.
   int threads = GraphTuning::kFewThreads;
-  while (threads > 32 && threads / 32 * pass.units * kUnitBytes > 48 << 10) threads /= 2;
+  while (threads > 32 && threads / 32 * pass.units * kUnitBytes > 16 << 10) threads /= 2;
   return {size, {team, 1, ceil_div(row.lanes, team), ceil_div(slab, team)}, target, threads};
 }
 
