@@ -26,7 +26,7 @@ THRESHOLDS: dict[str, dict[str, list[Least]]] = {
     # A scatter with an id for each element, which is only taken where a GPU's sum must repeat.
     "elements": {"cuda": [], "cpu": []},
     # A sum over the first dims. A row is what is left.
-    "columns": {"cuda": [Least(2**22, 8, longest_row=1024)], "cpu": []},
+    "columns": {"cuda": [Least(2**22, 64, 256), Least(2**24, 64, 1024)], "cpu": []},
     "sort": {"cuda": [Least(2**17)], "cpu": [Least(2**13)]},
     "topk": {"cuda": [Least(2**19), Least(2**16, 2**14)], "cpu": [Least(2**14)]},
     # On a GPU, a top-k that is unsorted or of up to 32 takes more launches, for PyTorch's order.
@@ -36,7 +36,7 @@ THRESHOLDS: dict[str, dict[str, list[Least]]] = {
     "quantile": {"cuda": [Least(2**23)], "cpu": [Least(2**14)]},
     "layer": {"cuda": [Least(2**25, 4)], "cpu": [Least(2**17, 8)]},
     # The elements that each call of a traced layer's plan must spare, to repay the host's time.
-    "planned call": {"cuda": [Least(2**24)], "cpu": [Least(0)]},
+    "planned call": {"cuda": [Least(2**25)], "cpu": [Least(0)]},
     # Known layers, which `python -m benchmarks.known_layers` measures on an H200. A hop is a sum
     # over neighbours, and "rectified" is GINE's. A graph is small if one launch groups it.
     "small hop": {"cuda": [Least(0)], "cpu": [Least(2**14, 8)]},
