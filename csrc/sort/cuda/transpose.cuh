@@ -43,9 +43,12 @@ __global__ __launch_bounds__(1 << kLogTransposeThreads) void transpose_tiles(
     return i + (i >> max(log_width, 5));
   };
   const uint32_t across = ((width - 1) >> log_width) + 1, down = ((height - 1) >> log_height) + 1;
-  const int64_t rows_before = blockIdx.x / across / down * height;
-  const int64_t top = int64_t{blockIdx.x / across % down} << log_height;
-  const int64_t left = int64_t{blockIdx.x % across} << log_width;
+  const int64_t rows_before = blockIdx.x / (across * down) * height;
+  // Blocks go along the shorter side first, so that those that share a sector run together.
+  const uint32_t number = blockIdx.x % (across * down), shorter = min(across, down);
+  const uint32_t minor = number % shorter, major = number / shorter;
+  const int64_t top = int64_t{across <= down ? major : minor} << log_height;
+  const int64_t left = int64_t{across <= down ? minor : major} << log_width;
 
   const TileItems read(log_width, height - top, width - left);
   in += (rows_before + top + read.line) * pitch + left + read.place;
