@@ -44,7 +44,7 @@ struct Status {
 
 // Dims of zeros change no distance.
 inline int64_t padded_dims(int64_t dims) {
-  if (dims > NeighborTuning::kMaxTreeDims) return round_up(dims, NeighborTuning::kDimsAhead);
+  if (dims > NeighborTuning::kMaxTreeDims) return round_up(dims, NeighborTuning::kDimsAtOnce);
   return std::max<int64_t>(dims, kAxes);
 }
 

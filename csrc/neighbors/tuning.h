@@ -16,8 +16,11 @@ struct NeighborTuning {
 
   // With more dims, boxes around the first three prune too little, so a GPU compares all pairs.
   static constexpr int kMaxTreeDims = 6;
-  // It then loads coordinates this many dims before it needs them.
-  static constexpr int kDimsAhead = 4;
+  // It then holds the coordinates of this many dims at once.
+  static constexpr int kDimsAtOnce = 4;
+  // A warp takes the first number of queries, or the second if each multiprocessor would have fewer
+  // than the third.
+  static constexpr int kWarpQueries = 8, kFewWarpQueries = 2, kFewQueries = 48;
   // A warp inserts this many candidates into its list one by one. More are sorted and merged.
   static constexpr int kMaxInsertions = 8;
 
@@ -34,8 +37,9 @@ struct NeighborTuning {
 
   // A thread of the farthest-point kernel holds this many bytes of each coordinate in registers.
   static constexpr int kHeldBytes = 32;
-  // Blocks share examples with more coordinates than this, which repay a barrier across the card.
-  static constexpr int64_t kMaxUnsharedCoordinates = 3 << 14;
+  // Blocks share an example if that spares each this many coordinates, and so repays a barrier
+  // across the card.
+  static constexpr int64_t kMinSparedCoordinates = 3 << 13;
 };
 
 }  // namespace baracuda

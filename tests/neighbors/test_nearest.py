@@ -64,6 +64,15 @@ def test_distances_that_differ_only_in_their_last_bits(device, dims, dtype):
     check_nearest(device, points, 20, queries=torch.zeros(1, dims, dtype=dtype))
 
 
+@pytest.mark.parametrize("k", [9, 40])
+def test_many_wide_points_in_uneven_examples(cuda, k):
+    """Enough for the larger tiles. The CPU searches them by its tree."""
+    points, batch = grid_points(12_000, 10, 9), uneven_batch(12_000, 12)
+    expected = bt.nearest_neighbors(points, k, batch=batch).edge_index
+    found = bt.nearest_neighbors(points.to(cuda), k, batch=batch.to(cuda))
+    assert torch.equal(found.edge_index.cpu(), expected)
+
+
 @pytest.mark.parametrize(("k", "loop"), [(1, False), (31, False), (32, True)])
 def test_wide_points_in_examples_that_come_one_after_another(device, k, loop):
     batch = torch.repeat_interleave(torch.tensor([3, 700, 0, 31, 500, 130]))

@@ -31,6 +31,13 @@ def test_cells_of_their_own_and_pairs_at_the_radius(device, max_neighbors):
     check_radius(device, grid_points(60, 3, 20), 5, **options)
 
 
+@pytest.mark.parametrize(("dims", "dtype"), [(8, F32), (11, F64)], ids=str)
+def test_enough_wide_queries_for_large_tiles(device, dims, dtype):
+    points, queries = grid_points(40, dims, dtype=dtype), grid_points(7001, dims, dtype=dtype)
+    batches = {"batch": torch.arange(40) % 3, "query_batch": torch.arange(7001) % 3}
+    check_nearest(device, points, 2, queries=queries, **batches)
+
+
 @pytest.mark.parametrize("dims", [2, 5, 9])
 def test_cosine(device, dims):
     check_nearest(device, torch.randn(70, dims, dtype=F64), 3, metric="cosine")

@@ -12,33 +12,63 @@ namespace baracuda::gpu {
 
 using namespace neighbors;
 
-constexpr int kTileQueries = 8, kLaneSites = 4, kTileSites = kLanes * kLaneSites;
+constexpr int kLaneSites = 4, kTileSites = kLanes * kLaneSites;
 
 template <class T>
 constexpr int kPairWarps = 16 / sizeof(T);  // of a block
 
-template <class T>
-__device__ __forceinline__ void sum_tile(const T* queries, const T* sites, int64_t dims,
-                                         T (&sums)[kTileQueries][kLaneSites]) {
-  constexpr int kAhead = NeighborTuning::kDimsAhead;
-  Vector<T, kLaneSites> ahead[kAhead];
+template <int kQueries>
+constexpr int kPairBlocks = kQueries > kLaneSites ? 4 : 6;  // that a multiprocessor is to hold
+
+// A lane's coordinates of a few dims of a tile.
+template <class T, int kQueries>
+struct Slice {
+  static constexpr int kDims = NeighborTuning::kDimsAtOnce / 2;
+
+  Vector<T, kQueries> queries[kDims];
+  Vector<T, kLaneSites> sites[kDims];
+
+  __device__ __forceinline__ void load(const T* own, const T* others) {
 #pragma unroll
-  for (int d = 0; d < kAhead; ++d) ahead[d] = vector_at<kLaneSites>(sites + d * kLanes);
-#pragma unroll 1
-  for (; dims > 0; dims -= kAhead, queries += kAhead * kLanes) {
-    if (dims > kAhead) sites += kAhead * kLanes;
-#pragma unroll
-    for (int d = 0; d < kAhead; ++d) {
-      const auto own = vector_at<kTileQueries>(queries + d * kLanes);
-#pragma unroll
-      for (int q = 0; q < kTileQueries; ++q) {
-#pragma unroll
-        for (int s = 0; s < kLaneSites; ++s)
-          sums[q][s] = add_square(ahead[d][s] - own[q], sums[q][s]);
-      }
-      ahead[d] = vector_at<kLaneSites>(sites + d * kLanes);
+    for (int d = 0; d < kDims; ++d) {
+      sites[d] = vector_at<kLaneSites>(others + d * kLanes);
+      queries[d] = vector_at<kQueries>(own + d * kLanes);
     }
   }
+
+  __device__ __forceinline__ void add_to(T (&sums)[kQueries][kLaneSites]) const {
+#pragma unroll
+    for (int d = 0; d < kDims; ++d) {
+#pragma unroll
+      for (int q = 0; q < kQueries; ++q) {
+#pragma unroll
+        for (int s = 0; s < kLaneSites; ++s)
+          sums[q][s] = add_square(sites[d][s] - queries[d][q], sums[q][s]);
+      }
+    }
+  }
+};
+
+// Two slices take turns: one is loaded while the other is summed.
+template <class T, int kQueries>
+__device__ __forceinline__ void sum_tile(const T* queries, const T* sites, int64_t dims,
+                                         T (&sums)[kQueries][kLaneSites]) {
+  Slice<T, kQueries> even, odd;
+  constexpr int kStep = even.kDims * kLanes;
+  even.load(queries, sites);
+  const T* const last = queries + (dims * kLanes - 2 * kStep);
+#pragma unroll 1
+  for (;;) {
+    odd.load(queries + kStep, sites + kStep);
+    __syncwarp();  // or the compiler would put the loads off until they are needed
+    even.add_to(sums);
+    if (queries == last) break;
+    queries += 2 * kStep, sites += 2 * kStep;
+    even.load(queries, sites);
+    __syncwarp();
+    odd.add_to(sums);
+  }
+  odd.add_to(sums);
 }
 
 // What a warp keeps of a query, in shared memory. Sites come in no useful order, so many beat the
@@ -85,15 +115,15 @@ __device__ __forceinline__ T bound_for_best(T lane_least, int count) {
 
 // Offers all the sites of `range` to the queries from `first` that `asking` has a bit for. All
 // rounds together need their best `wanted`.
-template <class T>
+template <int kQueries, class T>
 __device__ __forceinline__ void compare_all(const Clouds<T>& clouds, uint32_t first,
                                             LaneMask asking, Range range, int64_t wanted,
                                             Shortlist<T>* lists) {
   const Cloud<T>& points = clouds.points;
-  T bounds[kTileQueries];
-  int waiting[kTileQueries] = {};
+  T bounds[kQueries];
+  int waiting[kQueries] = {};
 #pragma unroll
-  for (int q = 0; q < kTileQueries; ++q) bounds[q] = has_lane(asking, q) ? kInfinity<T> : -1;
+  for (int q = 0; q < kQueries; ++q) bounds[q] = has_lane(asking, q) ? kInfinity<T> : -1;
   const uint32_t begin = range.begin / kLaneSites * kLaneSites;
   const uint32_t tiles = ceil_div(range.end - begin, kTileSites);
   // Starting among the queries themselves makes the lists hard to get onto from the start.
@@ -104,29 +134,29 @@ __device__ __forceinline__ void compare_all(const Clouds<T>& clouds, uint32_t fi
     const uint32_t readable = place < range.end ? place : begin;
     const auto indices =
         vector_at<kLaneSites>(points.leaves[readable / kLanes].indices + readable % kLanes);
-    T sums[kTileQueries][kLaneSites];
+    T sums[kQueries][kLaneSites];
 #pragma unroll
     for (int s = 0; s < kLaneSites; ++s) {
 #pragma unroll
-      for (int q = 0; q < kTileQueries; ++q)
+      for (int q = 0; q < kQueries; ++q)
         sums[q][s] = range.holds(place + s) ? 0 : NAN;  // reaches no bound
     }
     sum_tile(clouds.queries.coordinates_at(first), points.coordinates_at(readable), points.dims,
              sums);
-    T least[kTileQueries];
+    T least[kQueries];
 #pragma unroll
-    for (int q = 0; q < kTileQueries; ++q) {
+    for (int q = 0; q < kQueries; ++q) {
       least[q] = sums[q][0];
 #pragma unroll
       for (int s = 1; s < kLaneSites; ++s) least[q] = fmin(least[q], sums[q][s]);
     }
     if (turn == 0 && wanted <= kLanes) {
 #pragma unroll
-      for (int q = 0; q < kTileQueries; ++q)
+      for (int q = 0; q < kQueries; ++q)
         bounds[q] = fmin(bounds[q], bound_for_best(least[q], wanted));
     }
 #pragma unroll
-    for (int q = 0; q < kTileQueries; ++q) {
+    for (int q = 0; q < kQueries; ++q) {
       if (!in_any_lane(least[q] <= bounds[q])) continue;
 #pragma unroll
       for (int s = 0; s < kLaneSites; ++s) {
@@ -143,23 +173,22 @@ __device__ __forceinline__ void compare_all(const Clouds<T>& clouds, uint32_t fi
     }
   }
 #pragma unroll
-  for (int q = 0; q < kTileQueries; ++q) lists[q].merge(waiting[q]);
+  for (int q = 0; q < kQueries; ++q) lists[q].merge(waiting[q]);
 }
 
 // A warp takes together those of its queries that are of one example.
-template <class T>
-__global__ __launch_bounds__(kPairWarps<T>* kLanes,
-                             4) void nearest_by_pairs(const __grid_constant__ Clouds<T> clouds,
-                                                      const __grid_constant__ NearestArgs args) {
+template <class T, int kQueries>
+__global__ __launch_bounds__(kPairWarps<T>* kLanes, kPairBlocks<kQueries>) void nearest_by_pairs(
+    const __grid_constant__ Clouds<T> clouds, const __grid_constant__ NearestArgs args) {
   await_earlier_kernels();
-  __shared__ Shortlist<T> block_lists[kPairWarps<T>][kTileQueries];
+  __shared__ Shortlist<T> block_lists[kPairWarps<T>][kQueries];
   const Cloud<T>& queries = clouds.queries;
-  const uint32_t warp = own_warp(), first = warp * kTileQueries;
+  const uint32_t warp = own_warp(), first = warp * kQueries;
   Shortlist<T>* const lists = block_lists[warp % kPairWarps<T>];
-  const bool has_query = own_lane() < kTileQueries && first + own_lane() < queries.count;
+  const bool has_query = own_lane() < kQueries && first + own_lane() < queries.count;
   const Site<T> site = has_query ? queries.sites[first + own_lane()] : Site<T>::of(kNone, kNone);
   const PerLane<uint32_t> examples{site.example()}, indices{site.index};
-  if (own_lane() < kTileQueries) {
+  if (own_lane() < kQueries) {
     lists[own_lane()].row = {};
     lists[own_lane()].excluded = clouds.inputs.skips_own_index ? site.index : kNone;
   }
@@ -172,7 +201,8 @@ __global__ __launch_bounds__(kPairWarps<T>* kLanes,
       for (LaneMask rest = asking; rest; rest &= rest - 1)
         lists[first_lane(rest)].update([&](NearestRow<T>& row) { row.start_round(args); });
       if (range.begin < range.end)
-        compare_all(clouds, first, asking, range, args.k + clouds.inputs.skips_own_index, lists);
+        compare_all<kQueries>(clouds, first, asking, range, args.k + clouds.inputs.skips_own_index,
+                              lists);
       for (LaneMask rest = asking; rest; rest &= rest - 1) {
         const int q = first_lane(rest);
         bool goes_on;

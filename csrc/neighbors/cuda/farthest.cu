@@ -205,7 +205,8 @@ bool sample_in_parts(const Stream& stream, Sampling<T> sampling) {
   const int64_t mean = points.count / points.examples;
   int parts = std::min<int64_t>(
       {kLanes, stream.target.multiprocessors / points.examples, ceil_div(mean, kMaxThreads)});
-  if (parts < 2 || mean * points.dims <= NeighborTuning::kMaxUnsharedCoordinates) return false;
+  if (parts < 2 || (mean - mean / parts) * points.dims < NeighborTuning::kMinSparedCoordinates)
+    return false;
   void* arguments[] = {&sampling, &parts};
   const cudaError_t status = cudaLaunchCooperativeKernel(
       sample_shared_examples<T>, points.examples * parts, kMaxThreads, arguments,

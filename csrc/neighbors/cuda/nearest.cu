@@ -19,6 +19,13 @@ __global__ __launch_bounds__(kThreads) void nearest_by_tree(
   if (place < clouds.queries.count) neighbors::find_nearest(clouds, args, place);
 }
 
+template <int kQueries, class T>
+void launch_pairs(const Stream& stream, const Clouds<T>& clouds, const NearestArgs& args) {
+  launch(stream, nearest_by_pairs<T, kQueries>,
+         ceil_div(clouds.queries.count, kPairWarps<T> * kQueries), kPairWarps<T> * kLanes, 0,
+         clouds, args);
+}
+
 }  // namespace
 
 template <class T>
@@ -28,8 +35,10 @@ void find_nearest(const Stream& stream, const Clouds<T>& clouds, const NearestAr
     return launch(stream, nearest_by_tree<T>, ceil_div(queries * kLanes, kThreads), kThreads, 0,
                   clouds, args);
   }
-  launch(stream, nearest_by_pairs<T>, ceil_div(queries, kPairWarps<T> * kTileQueries),
-         kPairWarps<T> * kLanes, 0, clouds, args);
+  using Tuning = NeighborTuning;
+  if (queries < Tuning::kFewQueries * stream.target.multiprocessors)
+    return launch_pairs<Tuning::kFewWarpQueries>(stream, clouds, args);
+  launch_pairs<Tuning::kWarpQueries>(stream, clouds, args);
 }
 
 template void find_nearest(const Stream&, const Clouds<float>&, const NearestArgs&);
