@@ -13,20 +13,20 @@ class Least(NamedTuple):
 
 
 # For each kind of call and device, the ways to qualify. `python -m benchmarks.thresholds` measures
-# them: these come from an H100, and from 2 CPU threads. In a model that is bound by the host a call
-# costs more than in that loop, so the GPU's lie above the point where we draw level.
+# them: these come from an H100 and an H200, and from 2 CPU threads. In a model that is bound by the
+# host a call costs some 25 microseconds more than in that loop, so on a GPU it must save as much.
 _GPU_GATHERS = [Least(2**24, 2), Least(2**21, 4, longest_row=32)]
 _GPU_HOPS = [Least(2**25), Least(2**24, longest_row=32), Least(2**22, longest_row=8)]
 THRESHOLDS: dict[str, dict[str, list[Least]]] = {
     "gather": {"cuda": _GPU_GATHERS, "cpu": [Least(2**15, longest_row=8)]},
     "index": {"cuda": _GPU_GATHERS, "cpu": [Least(2**14)]},
-    "sum": {"cuda": [Least(2**24, 4), Least(2**23, 4, longest_row=32)], "cpu": [Least(2**14)]},
+    "sum": {"cuda": [Least(3 * 2**23, 4), Least(2**23, 4, longest_row=32)], "cpu": [Least(2**14)]},
     "put": {"cuda": [Least(2**16)], "cpu": [Least(2**15)]},
     "reduce": {"cuda": [Least(2**26, 16)], "cpu": []},
     # A scatter with an id for each element, which is only taken where a GPU's sum must repeat.
     "elements": {"cuda": [], "cpu": []},
     # A sum over the first dims. A row is what is left.
-    "columns": {"cuda": [Least(2**22, 64, 256), Least(2**24, 64, 1024)], "cpu": []},
+    "columns": {"cuda": [Least(2**23, 64, 256), Least(2**24, 64, 1024)], "cpu": []},
     "sort": {"cuda": [Least(2**17)], "cpu": [Least(2**13)]},
     "topk": {"cuda": [Least(2**19), Least(2**16, 2**14)], "cpu": [Least(2**14)]},
     # On a GPU, a top-k that is unsorted or of up to 32 takes more launches, for PyTorch's order.
@@ -42,7 +42,7 @@ THRESHOLDS: dict[str, dict[str, list[Least]]] = {
     "small hop": {"cuda": [Least(0)], "cpu": [Least(2**14, 8)]},
     "hop": {"cuda": _GPU_HOPS, "cpu": [Least(2**14, 8)]},
     "rectified": {"cuda": [Least(2**25)], "cpu": []},
-    "filtered": {"cuda": [Least(2**24)], "cpu": [Least(2**16, 8)]},
+    "filtered": {"cuda": [Least(2**23)], "cpu": [Least(2**16, 8)]},
     "normalised": {"cuda": [Least(0)], "cpu": [Least(0, 4)]},
     "attention": {"cuda": [Least(0)], "cpu": [Least(0, 16)]},
     "attention with loops": {"cuda": [Least(0)], "cpu": [Least(0, 16)]},

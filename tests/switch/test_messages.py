@@ -556,7 +556,8 @@ def test_a_plan_follows_the_program(change, device):
 def test_a_plan_of_many_calls_needs_more_edges(device, monkeypatch):
     least = {device: [thresholds.Least(100 * H * F)]}
     monkeypatch.setitem(thresholds.THRESHOLDS, "planned call", least)
-    short, long = (Layer(x, device, edges=120) for x in (FUSING["rows"], PARTLY_FUSING["MLP"]))
+    messages = lambda s, j, i, *_: (i + j).tanh() * j, PARTLY_FUSING["MLP"]
+    short, long = (Layer(x, device, edges=120) for x in messages)
     assert_unchanged(lambda: (short(), long(), long()))
     assert (calls("fused"), calls("declined", "so many calls")) == (1, 2)
     long.resize(N, 400)

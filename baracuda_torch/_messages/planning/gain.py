@@ -14,6 +14,8 @@ from .reductions import SCATTER
 _VIEWS = (operator.getitem, torch.reshape, Tensor.detach)
 # The tensors of the size of its rows that PyTorch's maximum makes for its gradient.
 _EXTREMUM_TEMPORARIES = 3
+# Even the shortest plan has guards to check, and groups the edges in both passes.
+_FEWEST_CALLS = 3
 
 
 def spared_by_each_call(trace: Trace, made: Collection[Value], planned: Sequence[Value]) -> float:
@@ -33,4 +35,4 @@ def spared_by_each_call(trace: Trace, made: Collection[Value], planned: Sequence
         for x in planned
         if (x.name, x.function) not in own and x.function not in _VIEWS and x.name != "split"
     ]
-    return spared / max(len(added) - 1, 1)
+    return spared / max(len(added) - 1, _FEWEST_CALLS)
