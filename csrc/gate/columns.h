@@ -14,7 +14,8 @@ inline Outcome<Tensor> column_sums(const Tensor& x, at::OptionalIntArrayRef dims
   if (!dims || dims->empty() || std::ssize(*dims) >= x.dim() || x.numel() == 0) return kUncounted;
   const int64_t count = dims->size();
   const int64_t columns = c10::multiply_integers(x.sizes().slice(count));
-  if (too_small(kColumns, x, x.numel(), columns)) return kUncounted;
+  // PyTorch is slow only where its threads take several columns each.
+  if (columns % 2 || too_small(kColumns, x, x.numel(), columns)) return kUncounted;
   if (const Reason reason = why_not_tensors(x)) return reason;
   uint32_t summed = 0;
   for (int64_t dim : *dims) summed |= wrap_dim(x, dim) ? 1u << dim : 0;

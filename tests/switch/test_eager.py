@@ -107,7 +107,8 @@ def test_call_is_routed_and_unchanged(name, device, any_size):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
 def test_column_sums_of_special_values(dtype, device, any_size):
     inf, nan = torch.inf, torch.nan
-    x = torch.tensor([[-0.0, inf, inf, nan, 6e4], [-0.0, 1, -inf, 1, 6e4]], device=device).to(dtype)
+    rows = [[-0.0, inf, inf, nan, 6e4, 1], [-0.0, 1, -inf, 1, 6e4, -1]]
+    x = torch.tensor(rows, device=device).to(dtype)
     assert_unchanged(lambda: (x.sum(0), x.sum(0)[0].signbit()), rtol=0, atol=0)
     assert calls("routed", "sum") == 2
 
@@ -117,6 +118,7 @@ def test_column_sums_of_special_values(dtype, device, any_size):
     [
         lambda x: (x.sum(), x.sum(1), x.sum((0, 2)), x.sum((0, 1, 2)), x.sum(()), x[:0].sum(0)),
         lambda x: (x.sum(0, dtype=torch.float32), x.long().sum(0), x.mT.sum(0)),
+        lambda x: x[..., 0].contiguous().sum(0),
         lambda x: torch.sum(x, 0, out=x.new_empty(0)),
         lambda x: x.sum((0, 0)),
         lambda x: x.sum(3),

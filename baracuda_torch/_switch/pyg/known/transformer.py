@@ -103,8 +103,8 @@ class _ByHeads(EagerFunction):
             x = x.masked_fill(edgeless, 0)
         else:
             grad = grad.masked_fill(edgeless, 0)
-        # cuBLAS gives each matrix of a batch to one block, however long its sums are. One product
-        # of all pairs of heads takes a tenth of the time.
+        # cuBLAS gives each matrix of a batch to one block, however long its sums are. It splits
+        # those of one product, so this makes all pairs of heads.
         rows, heads = x.shape[:2]
         pairs = x.reshape(rows, -1).t().to(grad.dtype) @ grad.reshape(rows, -1)
         by_weight = pairs.view(*x.shape[1:], heads, -1).diagonal(0, 0, 2).permute(2, 0, 1)
