@@ -8,7 +8,7 @@ from torch.compiler import is_dynamo_compiling
 
 from .._core.checks import FLOATS, check_dtype
 from .._core.tracing import check_same_size
-from .._errors import invalid
+from .._errors import blame, invalid
 from .._messages.program import Place
 from .._messages.terms import operand
 from .edges import Edges
@@ -41,7 +41,11 @@ def segments_at(both_ways: Callable[[], Edges], edges: Edges, ids: Tensor) -> Se
 def gather_rows(
     table: Tensor, dim: int, ids: Tensor, segments_of: Callable[[Tensor], Segments]
 ) -> Tensor:
-    return index_select(table, dim, segments_of(ids))
+    try:
+        return index_select(table, dim, segments_of(ids))
+    except RuntimeError as error:
+        blame(OP, error)
+        raise
 
 
 def reduce_rows(rows: Any, edges: Edges, reduce: str | None) -> Tensor:

@@ -371,6 +371,12 @@ def test_errors_name_the_rule(message, changes, words, device):
         bt.propagate(message, **call)
 
 
+def test_a_table_that_cannot_be_gathered_names_propagate(device):
+    graph = bt.Graph.from_edges(random_edges(device), N)
+    with pytest.raises(RuntimeError, match=r"baracuda\.propagate: .*[cC]omplex"):
+        bt.propagate(lambda x_j: x_j.abs(), graph, x=torch.ones(N, device=device) * 1j)
+
+
 def test_the_messages_own_error_is_raised(device):
     graph, x = bt.Graph.from_edges(random_edges(device), N), leaf(device, N, 2)
     with pytest.raises(RuntimeError, match=r"tensor a \(67\) must match .* \(66\)"):
