@@ -63,12 +63,12 @@ auto fold_item(const AggregateProblem& p, const AggregateArgs& args, const Colum
   Block<A, kFold, halves_of(kHalf) * kHalf> block;
   for (int c = 0; c < halves_of(kHalf) * kHalf; ++c)
     block.set(c, F::start(begin < end ? graph.edge_at(begin) : 0));
-  const auto walk = [&](bool is_plain) {
+  const auto walk = [&](bool prefetches, bool looks_up_edges) {
     for (int64_t place = begin; place < end; ++place) {
       const uint32_t source = graph.source_at(place);
-      const uint32_t edge = !is_plain && reordered ? graph.edge_at(place) : place;
+      const uint32_t edge = looks_up_edges ? graph.edge_at(place) : place;
       const T* row = args.x.row<T>(source);
-      if (!is_plain) prefetcher.ask<1>(graph, asked_rows, row, place);
+      if (prefetches) prefetcher.ask<1>(graph, asked_rows, row, place);
       const T* weights = kByColumn ? args.weights.row<T>(edge) : nullptr;
       const uint32_t* winners =
           kFold == Fold::kWinners ? args.winners.row<uint32_t>(source) : nullptr;
@@ -85,11 +85,11 @@ auto fold_item(const AggregateProblem& p, const AggregateArgs& args, const Colum
       });
     }
   };
-  // A narrow sum is slowed by even a branch that is never taken, so it gets a loop without them.
-  if (kFold == Fold::kSum && kHalf <= 4 && !prefetcher.pays && !reordered) {
-    walk(true);
+  // A narrow sum is slowed by even a branch that is never taken, so it gets loops without them.
+  if (kFold != Fold::kSum || kByColumn || kHalf > 8 || reordered) {
+    walk(true, reordered);
   } else {
-    walk(false);
+    prefetcher.pays ? walk(true, false) : walk(false, false);
   }
   return block;
 }
