@@ -121,8 +121,7 @@ void dot_places(const GraphProblem p, const DotArgs args, int64_t begin, int64_t
   const auto dot_head = [&](uint32_t target, int64_t head, int64_t first, int64_t last) {
     const Rows sources{args.a.row<T>(0) + head * p.width, args.a.row_bytes};
     const T* const b = args.b.row<T>(target) + head * p.width;
-    const T* const factors =
-        kTerm == Term::kProduct ? b : args.factors.row<T>(0) + head * p.width;
+    const T* const factors = kTerm == Term::kProduct ? b : args.factors.row<T>(0) + head * p.width;
     for (int64_t place = first; place < last; place += kTogether) {
       const auto ends = read_group(graph.sources, place, end, graph.source_count);
       const T* a[kTogether];
