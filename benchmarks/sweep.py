@@ -69,7 +69,7 @@ def _neighbor_points() -> Iterator[Point]:
     for wanted in 1, 8, 32, 64, 128, 512:
         yield "density", Clouds(1, POINTS, wanted), NEAREST
         yield "density", Clouds(1, POINTS, wanted, periodic=True), RADIUS
-    for dims in 2, 4, 6, 8, 16, 128, 512:
+    for dims in 2, 4, 6, 8, 16, 128, 512, 2048:
         yield "dims", Clouds(16, 1024, 16, dims=dims), NEAREST
     for shape in SHAPES:
         yield "clustering", Clouds(1, POINTS, 16, shape=shape), NEAREST
