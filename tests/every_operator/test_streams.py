@@ -93,7 +93,12 @@ def test_reduce_overhead_forward_and_backward(cuda):
     torch.compiler.reset()
     counters = torch._dynamo.utils.counters["inductor"]
     skips = counters["cudagraph_skips"]
-    program = torch.compile(every_output(), mode="reduce-overhead", fullgraph=True)
+    compiled = torch.compile(every_output(), mode="reduce-overhead", fullgraph=True)
+
+    def program(*inputs):
+        # In this mode Inductor's own kernels crash on a gradient that is an unaligned view.
+        return [output * 1 for output in compiled(*inputs)]
+
     for _ in range(4):  # Warm-up, recording, then replays.
         torch.compiler.cudagraph_mark_step_begin()
         inputs = make_inputs(cuda)
