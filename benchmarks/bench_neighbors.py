@@ -26,6 +26,7 @@ CHECKED_QUERIES = 16
 MOST_DISTANCES = 2**28  # that plain PyTorch holds at once
 MOST_PAIRS = 2**37  # beyond which comparing all pairs is no rival
 MOST_TREES = 64  # or a k-d tree for each example would time Python
+TORCH_CLUSTER_MAX_K = 100
 
 
 def _uniform(noise: Tensor) -> Tensor:
@@ -102,8 +103,9 @@ class Clouds:
         peers = [
             *self._by_trees(lambda tree: tree.query(tree.data, k, workers=workers)),
             *self._by_all_pairs("cdist and topk", top),
-            *_by_torch_cluster(lambda module: module.knn(points, points, k, batch, batch)),
         ]
+        if k <= TORCH_CLUSTER_MAX_K:
+            peers += _by_torch_cluster(lambda module: module.knn(points, points, k, batch, batch))
         return Race(
             str(self), lambda: bt.nearest_neighbors(points, k, batch=batch, loop=True), check, peers
         )

@@ -20,7 +20,7 @@ _GPU_HOPS = [Least(2**25), Least(2**24, longest_row=32), Least(2**22, longest_ro
 THRESHOLDS: dict[str, dict[str, list[Least]]] = {
     "gather": {"cuda": _GPU_GATHERS, "cpu": [Least(2**15, longest_row=8)]},
     "index": {"cuda": _GPU_GATHERS, "cpu": [Least(2**14)]},
-    "sum": {"cuda": [Least(3 * 2**23, 4), Least(2**23, 4, longest_row=32)], "cpu": [Least(2**14)]},
+    "sum": {"cuda": [Least(5 * 2**22, 4), Least(2**23, 4, longest_row=32)], "cpu": [Least(2**14)]},
     "put": {"cuda": [Least(2**16)], "cpu": [Least(2**15)]},
     "reduce": {"cuda": [Least(2**26, 16)], "cpu": []},
     # A scatter with an id for each element, which is only taken where a GPU's sum must repeat.
