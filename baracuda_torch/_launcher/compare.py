@@ -44,7 +44,8 @@ def advice(off: Run, on: Run) -> str:
     before, after = (run.gpu_peak_bytes or run.host_peak_bytes for run in (off, on))
     if before >= _CLEAR_RATIO * after:
         saved = 1 - after / before
-        return f"Use the switch if memory is short: it saved {saved:.0%} of the peak, but no clear time."
+        gain = f"it saved {saved:.0%} of the peak, with no clear gain in time"
+        return f"Use the switch if memory is short: {gain}."
     if speed_up <= 1 / _CLEAR_RATIO:
         return f"Leave the switch off: the program took {1 / speed_up:.2f} times as long with it."
     return "The switch made no clear difference; if start-up is most of this run, try a longer one."
