@@ -57,7 +57,7 @@ class Recorder(TorchDispatchMode):
 
 @cache
 def calls_on(device):
-    """The calls that the samples make: forward, for two derivatives, and for a tangent."""
+    """The calls that the samples make: forward, for two derivatives, for a tangent, and for none."""
     recorder, (x, table, ids) = Recorder(), make_inputs(device)
     leaves = x.requires_grad_(), table.requires_grad_()
     for sample in SAMPLES:
@@ -71,6 +71,8 @@ def calls_on(device):
                     results = torch.autograd.grad(loss, leaves, create_graph=True)
                 with forward_ad.dual_level():
                     program(*(forward_ad.make_dual(leaf, leaf.cos()) for leaf in leaves), ids)
+                with torch.no_grad():
+                    program(*leaves, ids)
     return {name: list(calls.values()) for name, calls in recorder.calls.items()}
 
 
