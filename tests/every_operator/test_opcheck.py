@@ -57,7 +57,7 @@ class Recorder(TorchDispatchMode):
 
 @cache
 def calls_on(device):
-    """The calls that the samples make: forward, for two derivatives, for a tangent, and for none."""
+    """The calls that the samples make: for two derivatives, for a tangent, and for neither."""
     recorder, (x, table, ids) = Recorder(), make_inputs(device)
     leaves = x.requires_grad_(), table.requires_grad_()
     for sample in SAMPLES:

@@ -149,5 +149,6 @@ def test_a_damaged_grouping_causes_no_access_out_of_bounds(problem):
 @pytest.mark.parametrize("shape", [(1, 1), (1024, 9), (1025, 33), (3000, 130), (2**20 + 1, 2)])
 @pytest.mark.parametrize("dtype", [float32, float64, bfloat16, float16], ids=str)
 def test_column_sums(shape, dtype, device):
-    x = small_integers(shape, dtype).to(device)
-    assert torch.equal(torch.ops.baracuda._column_sums(x, 1, False), x.double().sum(0).to(dtype))
+    x = small_integers(shape, dtype)
+    sums = torch.ops.baracuda._column_sums(x.to(device), 1, False)
+    assert torch.equal(sums.cpu(), x.double().sum(0).to(dtype))
