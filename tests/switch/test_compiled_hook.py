@@ -137,6 +137,20 @@ def test_a_layer_compiled_before_the_first_enable_and_running_beside_it(device):
     run(source, device)
 
 
+def test_a_function_compiled_before_the_first_enable_compiles_again(device):
+    source = """
+        import sys, torch, torch._inductor.compile_fx, baracuda_torch as bt
+
+        graphs, x = [], torch.ones(2, device=sys.argv[1])
+        compiled = torch.compile(lambda x: x + 1, backend=lambda g, _: graphs.append(g) or g)
+        compiled(x)
+        bt.enable()
+        assert compiled(x).tolist() == [2, 2] and len(graphs) == 2
+        assert not bt.routing_report().notes, bt.routing_report()
+    """
+    run(source, device)
+
+
 @pytest.mark.inductor
 @pytest.mark.every_pytorch
 @torch._dynamo.config.patch(enable_aot_compile=True)

@@ -87,7 +87,9 @@ def _retire_unguarded_code() -> None:
         codes = filter(None, [reference() for reference in convert_frame.input_codes.seen])
         for entry in [x for code in codes for x in eval_frame._debug_get_cache_entry_list(code)]:
             manager = entry.guard_manager
-            if manager.extra_state is not None:
-                _retired_guards.append(manager)
-                retired = guards.DeletedGuardManagerWrapper("baracuda_torch's switch went on")
+            retired = guards.DeletedGuardManagerWrapper("baracuda_torch's switch went on")
+            _retired_guards.append(manager)
+            if invalidate := getattr(guards, "_invalidate_cache_entry", None):  # as in 2.16
+                invalidate(manager, retired)
+            elif manager.extra_state is not None:
                 manager.extra_state.invalidate(entry, retired)
