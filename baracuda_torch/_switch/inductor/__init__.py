@@ -30,8 +30,13 @@ NEEDS = (
 _retired_guards: list[object] = []  # Another thread may be in the middle of checking one.
 
 
-@cache
 def follow() -> None:
+    _wrap_inductor()
+    _retire_unguarded_code()
+
+
+@cache
+def _wrap_inductor() -> None:
     stock = compile_fx._compile_fx_main
 
     @wraps(stock)
@@ -40,14 +45,12 @@ def follow() -> None:
             return stock(*args, **kwargs)
 
     compile_fx._compile_fx_main = compile_graph
-    if convert_frame.input_codes.seen:
-        _retire_unguarded_code()
 
 
 @contextmanager
 def our_pass() -> Iterator[None]:
     """Around the compilation of one graph. The switch counts as it stands at the start."""
-    state = enabled, deterministic = _state()
+    state = enabled, deterministic = settings.enabled, settings.deterministic
     context = TracingContext.try_get()
     # A function compiled ahead of time has no guards here, and could not compile again if one
     # failed. It is saved, so it uses our operators only if it has to repeat its sums.
@@ -64,25 +67,27 @@ def our_pass() -> Iterator[None]:
         yield
 
 
-def _state() -> tuple[bool, bool]:
-    return settings.enabled, settings.deterministic
-
-
 def _guard_on_switch(state: tuple[bool, bool], builder: Any, guard: Any) -> None:
     # Dynamo insists that a new guard holds, but the switch may have moved during the compilation.
     compilation = CompileContext.try_get() or object()
     builder.guard_manager.root.add_lambda_guard(
-        lambda _: _state() == state or CompileContext.try_get() is compilation,
+        lambda _: (
+            (settings.enabled, settings.deterministic) == state
+            or CompileContext.try_get() is compilation
+        ),
         [f"baracuda_torch's (enabled, deterministic) == {state}"],
         None,
     )
 
 
+@cache
 def _retire_unguarded_code() -> None:
     """Have what was compiled so far compile again, as it would if a guarded object had died.
 
     Resetting Dynamo would free code that another thread is looking up, and forget dynamic sizes.
     """
+    if not convert_frame.input_codes.seen:
+        return
     with convert_frame.compile_lock:
         codes = filter(None, [reference() for reference in convert_frame.input_codes.seen])
         for entry in [x for code in codes for x in eval_frame._debug_get_cache_entry_list(code)]:
