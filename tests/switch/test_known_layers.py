@@ -18,6 +18,7 @@ from torch_geometric import nn
 from torch_geometric.nn.models import schnet
 
 import baracuda_torch as bt
+from baracuda_torch._switch import thresholds
 
 pytestmark = [pytest.mark.usefixtures("any_size"), pytest.mark.filterwarnings("ignore")]
 
@@ -583,3 +584,32 @@ def test_the_signature_and_torchscript_are_unchanged(name):
     with bt.enable():
         assert inspect.getfullargspec(case.layer.forward).args[:3] == ["self", "x", "edge_index"]
         torch.testing.assert_close(torch.jit.script(Model())(*case.arguments()), expected)
+
+
+@every_case
+def test_a_call_that_is_too_small_is_declined_before_the_layer_is_vetted(
+    name, variant, device, monkeypatch
+):
+    from baracuda_torch._switch.pyg.known import identity
+
+    least = {device: [thresholds.Least(2**20)]}
+    monkeypatch.setattr(thresholds, "THRESHOLDS", dict.fromkeys(thresholds.THRESHOLDS, least))
+    monkeypatch.delattr(identity.Identity, "why_unknown")
+    assert_unchanged(Case(name, variant, device).step)
+    assert calls("declined", "as a wholetoo small") == 1
+
+
+def test_a_cache_that_fills_in_a_checkpoint_leaves_the_next_layer_its_decision(device, monkeypatch):
+    for kind in "hop", "small hop":
+        monkeypatch.setitem(thresholds.THRESHOLDS, kind, {})
+
+    def program():
+        first, second = (Case("GCNConv", 0, device, cached=x) for x in (True, False))
+
+        def both(x):
+            return first.layer(x, first.edges) + second.layer(x, second.edges)
+
+        return with_gradients(checkpoint(both, first.x, use_reentrant=False), first.trained())
+
+    assert_unchanged(program)
+    assert whole() == 1

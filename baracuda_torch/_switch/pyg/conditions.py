@@ -17,6 +17,9 @@ NEEDS = (
     "torch:_C._len_torch_function_stack",
 )
 
+OBSERVED = "a mode, transform or tracer"
+OTHER_EDGES = "a sparse matrix, or ids of another kind"
+
 _LAYER_HOOKS = tuple(
     f"_{step}_forward_{when}hooks"
     for step in ("propagate", "message", "aggregate", "edge_update")
@@ -30,9 +33,7 @@ def why_observed() -> str | None:
         type(mode) is not DeviceContext  # That of `with torch.device(...)`.
         for mode in torch.overrides._get_current_function_mode_stack()
     )
-    return (
-        "a mode, transform or tracer" if has_mode or not semantics.in_plain_eager_mode() else None
-    )
+    return OBSERVED if has_mode or not semantics.in_plain_eager_mode() else None
 
 
 def why_watched(layer: Any) -> str | None:

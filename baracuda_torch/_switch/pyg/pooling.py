@@ -22,7 +22,9 @@ def wrapper_of(stock: FunctionType) -> Call | None:
         outcome: Any = "arguments by name" if kwargs or len(args) < 3 else _why_not(*args)
         if outcome is None:
             # PyTorch Geometric's sort saves a tensor for a backward pass that never comes.
-            outcome = "activation checkpointing" if recomputation.is_counting() else _top(*args[:3])
+            outcome = (
+                "activation checkpointing" if recomputation.checkpoint_hooks() else _top(*args[:3])
+            )
         is_fused = isinstance(outcome, Tensor)
         if settings.enabled:
             verdict = ("fused", "segment_sort") if is_fused else ("declined", outcome)

@@ -20,14 +20,10 @@ _decisions: WeakKeyDictionary[Any, defaultdict[Any, list[Any]]] = WeakKeyDiction
 _remaining: WeakKeyDictionary[Any, dict[Any, Iterator[Any]]] = WeakKeyDictionary()
 
 
-def _checkpoint_hooks() -> Any:
+def checkpoint_hooks() -> Any:
+    """Nothing, unless this thread is in a checkpoint's forward pass or in its recomputation."""
     hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
     return hooks and getattr(hooks[1], "__module__", None) == "torch.utils.checkpoint" and hooks
-
-
-def is_counting() -> bool:
-    """Whether this thread is in a checkpoint's forward pass, or in its recomputation."""
-    return bool(_checkpoint_hooks())
 
 
 def decided(function: Any, decide: Callable[[], Any]) -> tuple[Any, bool]:
@@ -35,7 +31,7 @@ def decided(function: Any, decide: Callable[[], Any]) -> tuple[Any, bool]:
 
     A decision is a string, which says why the call runs as it is, or any other object.
     """
-    if not (hooks := _checkpoint_hooks()):
+    if not (hooks := checkpoint_hooks()):
         return decide(), False
     pack = inspect.unwrap(hooks[0])
     cells = dict(zip(pack.__code__.co_freevars, pack.__closure__ or ()))

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 from torch_geometric.nn import MessagePassing
 
 from ..._core.native import Call
@@ -51,9 +50,9 @@ _STOCK_INTERNALS = tuple(
 _USUAL_MESSAGE, _WIDEST_ROW = 64, 2048  # Elements for each edge.
 _IDS = {"index": "targets", "edge_index_i": "targets", "edge_index_j": "sources"}
 
-# For each layer, up to how many edges no plan paid, and why. Checking the guards would itself slow
-# the layer.
-_in_vain = WeakIdKeyDictionary()
+# By the id of each living layer, up to how many edges no plan paid, and why. Checking the guards
+# would itself slow the layer, and so would a weak dictionary.
+_in_vain: dict[int, dict[Hashable, tuple[int, str]]] = {}
 
 
 def wrapper_of(stock: FunctionType) -> Call | None:
@@ -72,47 +71,73 @@ def _row_elements(arguments: Any) -> int:
     """How many elements the arguments have for one edge."""
     total = 0
     for x in arguments:
-        x = x[0] if type(x) in (tuple, list) and x else x
+        if x is None:
+            continue
+        if type(x) in (tuple, list) and x:
+            x = x[0]
         if isinstance(x, Tensor) and x.is_floating_point() and (shape := x.shape) and shape[0]:
-            total += shape.numel() // shape[0]
+            total += x.numel() // shape[0]
     return total
 
 
 def _attempt(stock: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     # A checkpoint that was fused has to be recomputed so, even with the switch off by then.
-    if not settings.enabled and not recomputation.is_counting():
+    if not args or not (settings.enabled or recomputation.checkpoint_hooks()):
         return DECLINED
-    edge_index: Any = args[1] if len(args) > 1 else kwargs.get("edge_index")
-    # Under torch.jit.trace a size is a tensor.
-    is_plain = type(edge_index) is Tensor and type(ids := edge_index.numel()) is int
-    # Reading the other arguments would slow a small model by several percent.
-    outcome: Any = is_plain and thresholds.too_small(
-        "layer", "cuda" if edge_index.is_cuda else "cpu", ids // 2 * _WIDEST_ROW, _WIDEST_ROW
-    )
-    outcome = outcome or _run_if_large(stock, args, kwargs, edge_index)
+    outcome = _run_if_large(stock, args, kwargs)
     if type(outcome) is not str:
         return outcome[0]
-    if settings.enabled and args:
+    if settings.enabled:
         report.count(type(args[0]).__name__, "declined", outcome)
     return DECLINED
 
 
 def _run_if_large(
-    stock: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any], edge_index: Any
+    stock: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Any] | str:
-    if (edges := conditions.plain_edges(edge_index)) is None:
-        return "a sparse matrix, or ids of another kind"
+    """Reads as little as it can, since a step that waits for the host feels each microsecond."""
+    layer, edges = args[0], args[1] if len(args) > 1 else kwargs.get("edge_index")
+    if type(edges) is not Tensor and (edges := conditions.plain_edges(edges)) is None:
+        return conditions.OTHER_EDGES
+    if type(ids := edges.numel()) is not int:  # Under torch.jit.trace a size is a tensor.
+        return conditions.OBSERVED
+    count, device = ids // 2, "cuda" if edges.is_cuda else "cpu"
+    if reason := thresholds.too_small("layer", device, count * _WIDEST_ROW, _WIDEST_ROW):
+        return reason
     row = _row_elements((*args[2:], *kwargs.values()))
     # Such a layer often widens a few coordinates, and PyTorch's maximum takes many passes.
-    if row < _USUAL_MESSAGE and args and vars(args[0]).get("aggr") in ("max", "min"):
+    if row < _USUAL_MESSAGE and vars(layer).get("aggr") in ("max", "min"):
         row = _USUAL_MESSAGE
-    count = edges.shape[1] if type(edges.shape[1]) is int else 0
-    reason = thresholds.too_small("layer", "cuda" if edges.is_cuda else "cpu", count * row, row)
-    return reason or _run(stock, args, kwargs, edges, row)
+    if reason := thresholds.too_small("layer", device, count * row, row):
+        return reason
+    case = stock, row, device, layer.training, torch.is_grad_enabled()
+    # In a checkpoint, each call that comes this far has to make a decision.
+    if not recomputation.checkpoint_hooks() and (reason := _why_in_vain(layer, case, count)):
+        return reason
+    if conditions.plain_edges(edges) is None:
+        return conditions.OTHER_EDGES
+    return _run(stock, args, kwargs, edges, row, case)
+
+
+def _why_in_vain(layer: Any, case: Hashable, count: int) -> str | None:
+    most_edges, reason = _in_vain.get(id(layer), {}).get(case, (0, None))
+    return reason if count <= most_edges else None
+
+
+def _note_in_vain(layer: Any, case: Hashable, count: int, reason: str) -> str:
+    if id(layer) not in _in_vain:
+        weakref.finalize(layer, _in_vain.pop, id(layer), None)
+    _in_vain.setdefault(id(layer), {})[case] = count, reason
+    return reason
 
 
 def _run(
-    stock: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any], edges: Tensor, row: int
+    stock: FunctionType,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    edges: Tensor,
+    row: int,
+    case: Hashable,
 ) -> tuple[Any] | str:
     layer, found, device = args[0], list[Any](), "cuda" if edges.is_cuda else "cpu"
 
@@ -125,15 +150,9 @@ def _run(
     def decide() -> Entry | str:
         if not settings.enabled:
             return "the switch is off"
-        case = stock, row, device, layer.training, torch.is_grad_enabled()
-        most_edges, reason = _in_vain.get(layer, {}).get(case, (0, ""))
-        if edges.shape[1] <= most_edges:
+        if reason := _why_in_vain(layer, case, edges.shape[1]):
             return reason
-
-        def in_vain(reason: str) -> str:
-            _in_vain.setdefault(layer, {})[case] = edges.shape[1], reason
-            return reason
-
+        in_vain = partial(_note_in_vain, layer, case, edges.shape[1])
         roots = conditions.why_watched(layer) or collect()
         if isinstance(roots, str):
             return roots

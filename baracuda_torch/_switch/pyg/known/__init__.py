@@ -13,12 +13,12 @@ from typing import Any
 from ...._core import nodes
 from ...._core.native import Call
 from ...._core.torch_private import allow_single_level
-from ... import report, settings
+from ... import report, settings, thresholds
 from .. import conditions, recomputation, wrappers
 from ..wrappers import DECLINED
 from . import filtered, gat, gine, normalised, plain, relations, towers, transformer
-from .arguments import Kind, Outcome, inputs_of
-from .identity import Identity
+from .arguments import Inputs, Kind, Outcome, inputs_of
+from .identity import UNKNOWN, Identity
 
 KINDS = [
     kind
@@ -50,20 +50,21 @@ class _KnownLayer:
 
     def attempt(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # A checkpoint that was fused has to be recomputed so, even with the switch off by then.
-        is_checkpointed = recomputation.is_counting()
+        is_checkpointed = recomputation.checkpoint_hooks()
         if not (settings.enabled or is_checkpointed):
             return DECLINED
-        names = self._parameters[len(args) :]
-        if len(args) > len(self._parameters) or (kwargs and not kwargs.keys() <= {*names}):
+        if kwargs or len(args) < 3:
+            names = self._parameters[len(args) :]
+            if not kwargs.keys() <= {*names}:
+                return DECLINED
+            args += tuple(map(kwargs.get, names))  # Each default is None.
+        if len(args) > len(self._parameters) or type(layer := args[0]) is not self._kind.layer_type:
             return DECLINED
-        # Each default is None.
-        layer, x, edge_index, *options = args + tuple(map(kwargs.get, names))
-        if type(layer) is not self._kind.layer_type:
-            return DECLINED
+        given = inputs_of(args[1], args[2])
         if is_checkpointed:
-            outcome = self._run_in_checkpoint(layer, x, edge_index, options)
+            outcome = self._run_in_checkpoint(layer, given, args)
         else:
-            outcome = self._why_not(layer) or self._run(layer, x, edge_index, options)
+            outcome = self._why_not(layer, given) or self._run(layer, given, args)
         if type(outcome) is str:
             if settings.enabled:
                 self._declined[outcome] += 1
@@ -72,23 +73,36 @@ class _KnownLayer:
             self._fused["whole layer"] += 1
         return outcome[0]
 
-    def _why_not(self, layer: Any) -> str | None:
+    def _why_not(self, layer: Any, given: Inputs | str) -> str | None:
+        """The size comes first, since a step that waits for the host would feel the rest."""
+        if isinstance(given, str):
+            return given
+        try:
+            kind, row = self._kind.size(vars(layer), given)
+            device = "cuda" if given.x.is_cuda else "cpu"
+            reason = thresholds.too_small(kind, device, given.num_edges * row, row)
+        except (KeyError, TypeError):  # It lacks the attributes of the releases that we know.
+            return UNKNOWN
+        if reason:
+            return reason
         if not settings.enabled:
             return "the switch is off"
         if nodes.hop is None:
             return "the gate is missing"
         return conditions.why_watched(layer) or self._identity.why_unknown(layer)
 
-    def _run(self, layer: Any, x: Any, edge_index: Any, options: list[Any]) -> Outcome:
-        given = inputs_of(x, edge_index)
-        return given if type(given) is str else self._kind.run(layer, given, *options)
+    def _run(self, layer: Any, given: Inputs | str, args: tuple[Any, ...]) -> Outcome:
+        if isinstance(given, str):
+            return given
+        options = args[3:] + (None,) * (len(self._parameters) - len(args))
+        return given.why_not_plain() or self._kind.run(layer, given, *options)
 
-    def _run_in_checkpoint(self, layer: Any, *arguments: Any) -> Outcome:
+    def _run_in_checkpoint(self, layer: Any, given: Inputs | str, args: tuple[Any, ...]) -> Outcome:
         # A list, since the layer's own function may yet decline, and by then have filled a cache.
-        reasons, _ = recomputation.decided(self._stock, lambda: [self._why_not(layer)])
+        reasons, _ = recomputation.decided(self._stock, lambda: [self._why_not(layer, given)])
         if type(reasons) is str:
             return reasons
         with allow_single_level():  # A recomputation may run under vmap, on ordinary tensors.
-            outcome = reasons[0] or self._run(layer, *arguments)
+            outcome = reasons[0] or self._run(layer, given, args)
         reasons[0] = outcome if type(outcome) is str else None
         return outcome

@@ -1,5 +1,6 @@
 """What every known layer is given, and the checks that they share."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -11,21 +12,26 @@ from ...._core.checks import FLOATS
 from ...._core.in_place import PLAIN_TYPES
 from ...._core.native import Call
 from ...._ops.direct_graph import layer_edges
-from ... import thresholds
 from ...semantics import known_to_be_bad
+from ..conditions import OBSERVED, OTHER_EDGES
 
 # As in build_small.cu and small_hop.cu of csrc/graph/cuda/. Here they only choose a threshold.
 _SMALL_EDGES, _SMALL_NODES, _SMALL_BYTES = 2**16 - 1, 2**15, 2**25
 _LOOP_BYTES, _NODE_BYTES = 20, 16  # See Footprint.
 _SPARE_TABLES = 1 / 8  # A step holds several tables, and we may take a twentieth more.
+_OTHER_FEATURES = "features of another kind"
 
 Outcome = tuple[Any] | str  # What ``forward`` returns, or why the call is declined.
+Size = tuple[str, int]  # A row of the thresholds, and the elements that a call has for each edge.
+State = dict[str, Any]  # A layer's ``vars``.
 
 
 class Kind(NamedTuple):
     """A class of layer, and the function that does what its ``forward`` does.
 
     Attributes:
+        size: is asked before the layer is vetted, which takes far longer. So it gets only the
+            layer's ``vars``, and must run no code of the layer or its parts.
         run: takes the layer, its ``Inputs`` and the other arguments, and gives an ``Outcome``. It
             declines before it does anything that could be seen.
         helpers: the functions that the layer calls and ``run`` does not, as names in its module or
@@ -36,6 +42,7 @@ class Kind(NamedTuple):
     """
 
     layer_type: type
+    size: Callable[[State, "Inputs"], Size]
     run: Call
     helpers: tuple[str, ...] = ()
     methods: tuple[str, ...] = ()
@@ -66,20 +73,29 @@ class Inputs(NamedTuple):
     own: Tensor
     is_pair: bool
     edge_index: Tensor
+    width: int
     num_edges: int
     num_sources: int
     num_targets: int
 
-    def why_not(
-        self, kind: str, row: int, footprint: Footprint | None, size: Any = None
-    ) -> str | None:
-        """The last check, since it reads the ids. ``kind`` names a row of the thresholds."""
-        x, _, _, edge_index, num_edges, num_sources, num_targets = self
+    def why_not_plain(self) -> str | None:
+        x, own, is_pair, edge_index, _, num_edges, num_sources, num_targets = self
+        if edge_index.dtype is not torch.int64:
+            return OTHER_EDGES
+        device = edge_index.device
+        if not _is_plain(x, 2, device) or (is_pair and not _is_plain(own, 2, device)):
+            return _OTHER_FEATURES
+        if not (num_edges and num_targets and x.numel()) or not (x.is_cuda or x.is_cpu):
+            return "no edges, or no features"
+        is_sparing = num_sources > num_edges + num_targets
+        return "a table far larger than the edges" if is_sparing else None
+
+    def why_not(self, row: int, footprint: Footprint | None, size: Any = None) -> str | None:
+        """The last check, since it reads the ids."""
+        x, _, _, edge_index, _, _, num_sources, num_targets = self
         if size is not None and (type(size) is not tuple or size != (num_sources, num_targets)):
             return "sizes that do not fit"
         on_gpu = x.is_cuda
-        if reason := thresholds.too_small(kind, "cuda" if on_gpu else "cpu", num_edges * row, row):
-            return reason
         if footprint and not (
             self._has_room(footprint, row * x.itemsize)
             # PyTorch Geometric waits for the GPU to add loops, so there it would fail.
@@ -96,8 +112,12 @@ class Inputs(NamedTuple):
 
     def is_small(self, row_bytes: int = 0) -> bool:
         """Whether a GPU groups these edges in one launch, or sums such rows along them in one."""
-        edges, nodes = self.num_edges, max(self[-2:])
-        return edges <= _SMALL_EDGES and nodes <= _SMALL_NODES and edges * row_bytes <= _SMALL_BYTES
+        edges = self.num_edges
+        is_few = edges <= _SMALL_EDGES and max(self[-2:]) <= _SMALL_NODES
+        return is_few and edges * row_bytes <= _SMALL_BYTES
+
+    def hop_size(self, row: int) -> Size:
+        return "small hop" if self.is_small() else "hop", row
 
     def _has_room(self, footprint: Footprint, row_bytes: int) -> bool:
         gathers, tables, loops, edge_bytes = footprint
@@ -118,20 +138,23 @@ class Inputs(NamedTuple):
 
 
 def inputs_of(x: Any, edge_index: Any) -> Inputs | str:
-    if type(edge_index) is not Tensor or edge_index.dtype is not torch.int64:
-        return "a sparse matrix, or ids of another kind"
-    if edge_index.layout is not torch.strided or edge_index.is_nested or edge_index.dim() != 2:
-        return "a sparse matrix, or ids of another kind"
-    is_pair, device = type(x) is tuple and len(x) == 2, edge_index.device
+    """Reads only the sizes, since most calls that are declined are declined for those."""
+    if type(edge_index) is not Tensor or edge_index.layout is not torch.strided:
+        return OTHER_EDGES
+    is_pair = type(x) is tuple and len(x) == 2
     x, own = x if is_pair else (x, x)
-    if not _is_plain(x, 2, device) or (is_pair and not _is_plain(own, 2, device)):
-        return "features of another kind"
-    (ends, num_edges), num_sources, num_targets = edge_index.shape, x.shape[0], own.shape[0]
-    if ends != 2 or not (num_edges and num_targets and x.numel()) or not (x.is_cuda or x.is_cpu):
-        return "no edges, or no features"
-    if num_sources > num_edges + num_targets:
-        return "a table far larger than the edges"
-    return Inputs(x, own, is_pair, edge_index, num_edges, num_sources, num_targets)
+    if type(x) not in PLAIN_TYPES or type(own) not in PLAIN_TYPES:
+        return _OTHER_FEATURES
+    try:
+        (ends, num_edges), (num_sources, width) = edge_index.shape, x.shape
+        num_targets, _ = own.shape if is_pair else (num_sources, width)
+    except (RuntimeError, ValueError):  # They are nested, or have other dims.
+        return "arguments of another kind"
+    if type(ends) is not int:  # Under torch.jit.trace a size is a tensor.
+        return OBSERVED
+    if ends != 2:
+        return OTHER_EDGES
+    return Inputs(x, own, is_pair, edge_index, width, num_edges, num_sources, num_targets)
 
 
 def _is_plain(x: Any, dims: int, device: torch.device) -> bool:

@@ -19,7 +19,6 @@ _EDGE_BYTES = 40
 def why_not(
     layer: Any,
     given: Inputs,
-    kind: str,
     weights: Any,
     loops: bool = False,
     size: Any = None,
@@ -40,7 +39,7 @@ def why_not(
     # We keep both groupings, and its softmax keeps three more numbers for each score than ours.
     edge_bytes = _EDGE_BYTES - 3 * layer.heads * given.x.itemsize
     footprint = Footprint(gathers, tables, loops, edge_bytes)
-    return given.why_not(kind, layer.heads * layer.out_channels, footprint, size)
+    return given.why_not(layer.heads * layer.out_channels, footprint, size)
 
 
 def edges_of(given: Inputs, edge_index: Tensor, loops: bool, *tables: Tensor) -> Edges:

@@ -9,9 +9,13 @@ from torch_geometric.nn.models.schnet import CFConv
 from ...._core import nodes
 from ...._core.checks import FLOATS
 from ...._ops import direct_graph
-from .arguments import Footprint, Inputs, Kind, Outcome, sums
+from .arguments import Footprint, Inputs, Kind, Outcome, Size, State, sums
 
 _FOOTPRINT = Footprint(1, 1)
+
+
+def _size(state: State, given: Inputs) -> Size:
+    return "filtered", vars(state["_modules"]["lin1"])["out_features"]
 
 
 def _filtered(layer: Any, given: Inputs, distances: Any, features: Any) -> Outcome:
@@ -19,7 +23,7 @@ def _filtered(layer: Any, given: Inputs, distances: Any, features: Any) -> Outco
         return "arguments of another kind"
     if not given.is_for_each_edge(features, 2):
         return "features of another kind"
-    if reason := given.why_not("filtered", layer.lin1.weight.shape[0], _FOOTPRINT):
+    if reason := given.why_not(layer.lin1.weight.shape[0], _FOOTPRINT):
         return reason
     envelope = 0.5 * (torch.cos(distances * pi / layer.cutoff) + 1.0)
     filters = layer.nn(features) * envelope.view(-1, 1)
@@ -36,4 +40,4 @@ def _filtered(layer: Any, given: Inputs, distances: Any, features: Any) -> Outco
     return (layer.lin2(nodes.weighted_sum(x, filters, *edges)),)
 
 
-KINDS = (Kind(CFConv, _filtered, linear=torch.nn.Linear),)
+KINDS = (Kind(CFConv, _size, _filtered, linear=torch.nn.Linear),)

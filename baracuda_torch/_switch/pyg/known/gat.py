@@ -13,7 +13,7 @@ from torch_geometric import nn
 from torch_geometric.utils import scatter
 
 from ...._ops.edges import Edges
-from .arguments import Inputs, Kind, Outcome
+from .arguments import Inputs, Kind, Outcome, Size, State
 from .attending import Additive, Dynamic, Given, attended
 from .attention import SOFTMAX_HELPERS, drop_of, edges_of, joined, summed_dtype, why_not
 
@@ -23,13 +23,17 @@ _FILLS = "mean", "add", "sum"
 _ROWS_WITH_FEATURES = 1, 0  # Only the gathered values are spared.
 
 
+def _size(state: State, given: Inputs) -> Size:
+    kind = "attention with loops" if state["add_self_loops"] else "attention"
+    return kind, state["heads"] * state["out_channels"]
+
+
 def _why_not(
     layer: Any, given: Inputs, features: Any, weights: Any, size: Any = None
 ) -> str | None:
     loops = bool(layer.add_self_loops)
-    kind = "attention with loops" if loops else "attention"
     if features is None:
-        return why_not(layer, given, kind, weights, loops, size)
+        return why_not(layer, given, weights, loops, size)
     if layer.lin_edge is None or not given.is_for_each_edge(features, 2):
         return "features of another kind on the edges"
     fill, row = layer.fill_value, layer.heads * layer.out_channels
@@ -39,7 +43,7 @@ def _why_not(
     is_large = given.num_edges > _MOST_EDGES or given.num_edges * row >= _TRACED_ELEMENTS
     if is_large and not (given.x.is_cuda and torch.cuda.is_current_stream_capturing()):
         return "features on the edges of a large graph"
-    return why_not(layer, given, kind, weights, loops, size, _ROWS_WITH_FEATURES)
+    return why_not(layer, given, weights, loops, size, _ROWS_WITH_FEATURES)
 
 
 def _edges(layer: Any, given: Inputs, features: Any, *tables: Tensor) -> tuple[Edges, Any]:
@@ -129,6 +133,6 @@ _HELPERS = (
     *(f"{_LOOPS}:compute_loop_attr", f"{_LOOPS}:scatter"),
 )
 KINDS = (
-    Kind(nn.GATConv, _gat, _HELPERS, ("edge_updater", "edge_update")),
-    Kind(nn.GATv2Conv, _gatv2, _HELPERS, ("edge_updater", "edge_update")),
+    Kind(nn.GATConv, _size, _gat, _HELPERS, ("edge_updater", "edge_update")),
+    Kind(nn.GATv2Conv, _size, _gatv2, _HELPERS, ("edge_updater", "edge_update")),
 )

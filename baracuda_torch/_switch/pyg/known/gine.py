@@ -17,7 +17,7 @@ from ...._messages.terms import operand
 from ...._ops import direct_graph
 from ...._ops.formula import Formula, Formulas
 from ...semantics import in_plain_eager_mode
-from .arguments import Footprint, Inputs, Kind, Outcome, sums
+from .arguments import Footprint, Inputs, Kind, Outcome, Size, State, sums
 from .plain import adds_own
 
 _PLACES = Place.SOURCE, Place.EDGE, Place.SHARED
@@ -81,7 +81,11 @@ class _Sums(EagerFunction):
 
 
 def _is_small(given: Inputs) -> bool:
-    return given.x.is_cuda and given.is_small(given.x.shape[1] * given.x.itemsize)
+    return given.x.is_cuda and given.is_small(given.width * given.x.itemsize)
+
+
+def _size(state: State, given: Inputs) -> Size:
+    return "small hop" if _is_small(given) else "rectified", given.width
 
 
 def _sums(given: Inputs, e: Tensor, eps: Tensor | None) -> Tensor:
@@ -101,21 +105,20 @@ def _sums(given: Inputs, e: Tensor, eps: Tensor | None) -> Tensor:
 
 
 def _gine(layer: Any, given: Inputs, e: Any, size: Any) -> Outcome:
-    x, linear = given.x, layer.lin
+    linear = layer.lin
     if not sums(layer) or not given.is_for_each_edge(e, 2):
         return "another aggregation, or features of another kind on the edges"
-    if x.shape[1] != (e.shape[1] if linear is None else linear.weight.shape[0]):
+    if given.width != (e.shape[1] if linear is None else linear.weight.shape[0]):
         return "sizes that do not fit"
-    kind = "small hop" if _is_small(given) else "rectified"
-    if reason := given.why_not(kind, x.shape[1], _FOOTPRINT, size):
+    if reason := given.why_not(given.width, _FOOTPRINT, size):
         return reason
     if linear is not None:
         e = linear(e)
-    eps = layer.eps
+    x, eps = given.x, layer.eps
     is_added = adds_own(eps, given) and (e.dtype is x.dtype or e.itemsize < x.itemsize)
     out = _sums(given, e, eps if is_added else None)
     del e  # PyTorch Geometric does not hold it while the network runs.
     return (layer.nn(out if is_added else out + (1 + eps) * given.own),)
 
 
-KINDS = (Kind(nn.GINEConv, _gine),)
+KINDS = (Kind(nn.GINEConv, _size, _gine),)

@@ -22,6 +22,8 @@ from .. import collecting, wrappers
 from .arguments import Kind
 from .digests import DIGESTS
 
+UNKNOWN = "code that we do not know"
+
 _METHODS = (
     *("forward", "propagate", "message", "aggregate", "update"),
     *("_check_input", "_set_size", "_collect", "_lift", "_index_select", "_index_select_safe"),
@@ -62,7 +64,7 @@ class Identity:
             self._vetted = *self._bindings(), self.digest() in DIGESTS
             is_known = self._vetted[3]
         if not is_known or not state.keys().isdisjoint(self._overrides):
-            return "code that we do not know"
+            return UNKNOWN
         if state["flow"] != "source_to_target" or state["node_dim"] not in (0, -2):
             return "another flow or node_dim"
         if not _PARAMETER_TYPES.issuperset(map(type, state["_parameters"].values())):

@@ -9,8 +9,18 @@ from torch_geometric import nn
 from ...._ops.aggregate import sum_messages
 from ...._ops.direct_graph import layer_edges, normalised_edges
 from ...._ops.edges import Edges
-from .arguments import Footprint, Inputs, Kind, Outcome, inputs_of, sums
+from .arguments import Footprint, Inputs, Kind, Outcome, Size, State, inputs_of, sums
 from .hops import Hops
+
+
+def _size(state: State, given: Inputs, row: int | None = None) -> Size:
+    row = given.width if row is None else row
+    normalises = state.get("normalize", True) and state.get("_cached_edge_index") is None
+    return ("normalised", row) if normalises else given.hop_size(row)
+
+
+def _gcn_size(state: State, given: Inputs) -> Size:
+    return _size(state, given, state["out_channels"])
 
 
 def _why_not(
@@ -20,8 +30,7 @@ def _why_not(
         return "a pair of tensors, or another aggregation"
     is_weighted = weight is not None or normalises
     footprint = Footprint(2 if is_weighted else 1, 1 if loops else 1.5, loops)
-    kind = "normalised" if normalises else "small hop" if given.is_small() else "hop"
-    return given.why_not_weights(weight) or given.why_not(kind, row, footprint)
+    return given.why_not_weights(weight) or given.why_not(row, footprint)
 
 
 def _cached(layer: Any, given: Inputs, weight: Any) -> tuple[Any, Any, bool]:
@@ -30,7 +39,8 @@ def _cached(layer: Any, given: Inputs, weight: Any) -> tuple[Any, Any, bool]:
         return given, weight, False
     if (cache := layer._cached_edge_index) is None:
         return "its cache is still to be filled" if layer.cached else given, weight, True
-    return given if given.is_pair else inputs_of(given.x, cache[0]), cache[1], False
+    cached = given if given.is_pair else inputs_of(given.x, cache[0])
+    return cached if isinstance(cached, str) else cached.why_not_plain() or cached, cache[1], False
 
 
 def _hops(
@@ -81,7 +91,7 @@ def _gcn(layer: Any, given: Inputs, weight: Any) -> Outcome:
 
 
 def _light(layer: Any, given: Inputs, weight: Any) -> Outcome:
-    if reason := _why_not(layer, given, weight, given.x.shape[1], layer.normalize, False):
+    if reason := _why_not(layer, given, weight, given.width, layer.normalize, False):
         return reason
     hops = _hops(given, weight, layer.normalize, False)
     return (hops(given.x),)
@@ -94,7 +104,7 @@ def _appnp(layer: Any, given: Inputs, weight: Any) -> Outcome:
     if type(given) is str:
         return given
     loops = normalises and bool(layer.add_self_loops)
-    if reason := _why_not(layer, given, weight, given.x.shape[1], normalises, loops):
+    if reason := _why_not(layer, given, weight, given.width, normalises, loops):
         return reason
     hops, x, alpha = _hops(given, weight, normalises, loops).for_many(), given.x, layer.alpha
     for _ in range(layer.K):
@@ -107,7 +117,7 @@ def _appnp(layer: Any, given: Inputs, weight: Any) -> Outcome:
 
 
 def _tag(layer: Any, given: Inputs, weight: Any) -> Outcome:
-    if reason := _why_not(layer, given, weight, given.x.shape[1], layer.normalize, False):
+    if reason := _why_not(layer, given, weight, given.width, layer.normalize, False):
         return reason
     hops = _hops(given, weight, layer.normalize, False).for_many()
     x, (first, *others) = given.x, layer.lins
@@ -122,7 +132,7 @@ def _simplified(layer: Any, given: Inputs, weight: Any) -> Outcome:
     if layer._cached_x is not None:
         return "its result is cached"
     loops = bool(layer.add_self_loops)
-    if reason := _why_not(layer, given, weight, given.x.shape[1], True, loops):
+    if reason := _why_not(layer, given, weight, given.width, True, loops):
         return reason
     hops, x = _hops(given, weight, True, loops).for_many(), given.x
     for _ in range(layer.K):
@@ -135,9 +145,9 @@ def _simplified(layer: Any, given: Inputs, weight: Any) -> Outcome:
 _GCN = nn.GCNConv.__module__
 _NORM = "gcn_norm", f"{_GCN}:add_remaining_self_loops", f"{_GCN}:scatter"
 KINDS = (
-    Kind(nn.GCNConv, _gcn, _NORM),
-    Kind(nn.LGConv, _light, _NORM),
-    Kind(nn.APPNP, _appnp, _NORM),
-    Kind(nn.TAGConv, _tag, _NORM),
-    Kind(nn.SGConv, _simplified, _NORM),
+    Kind(nn.GCNConv, _gcn_size, _gcn, _NORM),
+    Kind(nn.LGConv, _size, _light, _NORM),
+    Kind(nn.APPNP, _size, _appnp, _NORM),
+    Kind(nn.TAGConv, _size, _tag, _NORM),
+    Kind(nn.SGConv, _size, _simplified, _NORM),
 )

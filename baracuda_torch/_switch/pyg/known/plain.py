@@ -7,16 +7,19 @@ from torch.nn.functional import normalize
 from torch_geometric import nn
 
 from ...._core import nodes
-from .arguments import Footprint, Inputs, Kind, Outcome, sums
+from .arguments import Footprint, Inputs, Kind, Outcome, Size, State, sums
 from .hops import Hops
 
 # We may copy a table to align its rows. For a mean, PyTorch Geometric makes one more too.
 _SUM, _MEAN = Footprint(1, 1), Footprint(1, 0)
 
 
+def _size(state: State, given: Inputs) -> Size:
+    return given.hop_size(given.width)
+
+
 def _why_not(layer: Any, given: Inputs, size: Any) -> str | None:
-    kind = "small hop" if given.is_small() else "hop"
-    return given.why_not(kind, given.x.shape[1], _SUM if sums(layer) else _MEAN, size)
+    return given.why_not(given.width, _SUM if sums(layer) else _MEAN, size)
 
 
 def _hop(layer: Any, given: Inputs, x: Tensor, eps: Tensor | None = None) -> Tensor:
@@ -66,7 +69,7 @@ def adds_own(eps: Any, given: Inputs) -> bool:
 
 
 KINDS = (
-    Kind(nn.SAGEConv, _sage, ("F.normalize",)),
-    Kind(nn.GraphConv, _graph_conv),
-    Kind(nn.GINConv, _gin),
+    Kind(nn.SAGEConv, _size, _sage, ("F.normalize",)),
+    Kind(nn.GraphConv, _size, _graph_conv),
+    Kind(nn.GINConv, _size, _gin),
 )

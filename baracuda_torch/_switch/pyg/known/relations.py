@@ -15,7 +15,7 @@ from ...._core.torch_private import hidden_from_dynamo
 from ...._ops.direct_graph import layer_edges
 from ...._ops.edges import sum_of
 from ...semantics import known_to_be_bad
-from .arguments import Inputs, Kind, Outcome, product_dtype, sums
+from .arguments import Inputs, Kind, Outcome, Size, State, product_dtype, sums
 from .hops import Hops
 
 # A pass over the edges must take this many relations to be faster than PyTorch Geometric's loop.
@@ -97,6 +97,10 @@ def _span(layer: Any, given: Inputs, dtype: torch.dtype) -> int:
     return min(spare // (targets * (row + _ROW_BYTES)), count)
 
 
+def _size(state: State, given: Inputs) -> Size:
+    return "relations", given.width
+
+
 def _why_not(layer: Any, given: Inputs, relations: Any) -> str | None:
     x, weight = given.x, layer.weight
     if layer.num_relations < _FEWEST_RELATIONS:
@@ -118,7 +122,7 @@ def _why_not(layer: Any, given: Inputs, relations: Any) -> str | None:
         return "features that do not fit the weights"
     if known_to_be_bad(relations, layer.num_relations):
         return "an id out of range"
-    return given.why_not("relations", x.shape[1], None)
+    return given.why_not(given.width, None)
 
 
 def _rgcn(layer: Any, given: Inputs, relations: Any) -> Outcome:
@@ -147,4 +151,4 @@ def _rgcn(layer: Any, given: Inputs, relations: Any) -> Outcome:
     return (out if layer.bias is None else out + layer.bias,)
 
 
-KINDS = (Kind(nn.RGCNConv, _rgcn, ("masked_edge_index", "scatter")),)
+KINDS = (Kind(nn.RGCNConv, _size, _rgcn, ("masked_edge_index", "scatter")),)

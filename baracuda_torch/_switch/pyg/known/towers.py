@@ -8,7 +8,11 @@ from torch.nn import ModuleList, Sequential
 from torch.nn.functional import linear
 from torch_geometric import nn
 
-from .arguments import Inputs, Kind, Outcome
+from .arguments import Inputs, Kind, Outcome, Size, State
+
+
+def _size(state: State, given: Inputs) -> Size:
+    return "towers", state["towers"] * state["F_in"]
 
 
 def _pna(layer: Any, given: Inputs, features: Any) -> Outcome:
@@ -23,7 +27,7 @@ def _pna(layer: Any, given: Inputs, features: Any) -> Outcome:
         return "towers of several layers"
     if not given.is_small():  # Its traced message may then gain more.
         return "a large graph"
-    if reason := given.why_not("towers", towers * width, None):
+    if reason := given.why_not(towers * width, None):
         return reason
     sources, targets = given.edge_index.unbind()
     x = x.flatten().view(-1, copies, width)  # Through one dim, any gradient becomes contiguous.
@@ -61,4 +65,4 @@ def _side_by_side(linears: list[nn.Linear], rows: Tensor) -> Tensor:
     return out.transpose(0, 1).contiguous()
 
 
-KINDS = (Kind(nn.PNAConv, _pna, ("torch.nn:Sequential.forward",), opaque="aggr_module"),)
+KINDS = (Kind(nn.PNAConv, _size, _pna, ("torch.nn:Sequential.forward",), opaque="aggr_module"),)

@@ -16,9 +16,14 @@ from ...._messages.terms import operand
 from ...._ops.aggregate import dot_ends
 from ...._ops.edges import Edges
 from ...._ops.formula import Formula
-from .arguments import Inputs, Kind, Outcome, product_dtype
+from .arguments import Inputs, Kind, Outcome, Size, State, product_dtype
 from .attending import Dot, attended, softmax
 from .attention import SOFTMAX_HELPERS, drop_of, edges_of, joined, summed_dtype, why_not
+
+
+def _size(state: State, given: Inputs) -> Size:
+    kind = "attention" if state["edge_dim"] is None else "attention with features"
+    return kind, state["heads"] * state["out_channels"]
 
 
 def _transformer(layer: Any, given: Inputs, features: Any, weights: Any) -> Outcome:
@@ -26,8 +31,7 @@ def _transformer(layer: Any, given: Inputs, features: Any, weights: Any) -> Outc
     has_features = features is not None or layer.lin_edge is not None
     if has_features and (reason := _why_not_features(layer, given, features)):
         return reason
-    kind = "attention with features" if has_features else "attention"
-    if reason := why_not(layer, given, kind, weights):
+    if reason := why_not(layer, given, weights):
         return reason
     queries = layer.lin_query(given.own).view(shape)
     keys, values = layer.lin_key(given.x).view(shape), layer.lin_value(given.x).view(shape)
@@ -132,4 +136,4 @@ def _attended_with_features(
     return out + _ByHeads.apply(totals, weight.mT, edgeless, False)
 
 
-KINDS = (Kind(nn.TransformerConv, _transformer, SOFTMAX_HELPERS),)
+KINDS = (Kind(nn.TransformerConv, _size, _transformer, SOFTMAX_HELPERS),)
