@@ -160,7 +160,22 @@ def _compile_all(
 
 
 def compiled_results(names: Sequence[str], options: argparse.Namespace) -> Iterator[Result]:
-    outcomes = _compile_all(names, options) if names else {}
+    """The middle one of several races, each in new processes.
+
+    Two processes that run the same code differ by a few percent, which no number of rounds removes.
+    """
+    repeats = [list(_compiled_races(names, options)) for _ in range(options.repeats) if names]
+    for races in zip(*repeats):
+        if failed := [r for r in races if r.error]:
+            yield failed[0]
+            continue
+        middle = sorted(races, key=lambda r: r.ratio)[(len(races) - 1) // 2]
+        middle.tags["ratios"] = [r.ratio for r in races]
+        yield middle
+
+
+def _compiled_races(names: Sequence[str], options: argparse.Namespace) -> Iterator[Result]:
+    outcomes = _compile_all(names, options)
     for name in names:
         sides = {side: outcomes[name, side] for side in (STOCK, SWITCHED)}
         workers = {side: x for side, x in sides.items() if isinstance(x, Worker)}
@@ -203,12 +218,14 @@ def _parse() -> argparse.Namespace:
     parser = runner.make_parser("benchmarks.models", __doc__, budget_ms=2500)
     add = parser.add_argument
     add("--jobs", type=int, default=os.cpu_count(), help="processes that compile at once")
-    add("--compile-timeout", type=float, default=1800, metavar="S", help="for all the compiling")
+    add("--repeats", type=int, default=3, help="races of each compiled model, in new processes")
+    add("--compile-timeout", type=float, default=1800, metavar="S", help="for compiling all models")
     add("--timeout", type=float, default=120, metavar="S", help="for any other part of one model")
     add("--profile", action="store_true", help="also print the top host and device items of a step")
     options = parser.parse_args()
-    if options.jobs < 1:
-        parser.error(f"--jobs must be 1 or more, got {options.jobs}")
+    for name in "jobs", "repeats":
+        if (count := getattr(options, name)) < 1:
+            parser.error(f"--{name} must be 1 or more, got {count}")
     return options
 
 
