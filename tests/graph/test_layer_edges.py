@@ -3,6 +3,8 @@
 import pytest
 import torch
 
+import baracuda_torch  # noqa: F401
+
 ops = torch.ops.baracuda
 WINDOW, LONG, BATCH = 1024, 128, 8
 # Sources, targets and edges: each side of a window, and of the most that one launch takes.
