@@ -41,7 +41,7 @@ THRESHOLDS: dict[str, dict[str, list[Least]]] = {
     # over neighbours, and "rectified" is GINE's. A graph is small if one launch groups it.
     "small hop": {"cuda": [Least(0)], "cpu": [Least(2**14, 8)]},
     "hop": {"cuda": _GPU_HOPS, "cpu": [Least(2**14, 8)]},
-    "rectified": {"cuda": [Least(2**25)], "cpu": []},
+    "rectified": {"cuda": [Least(2**26)], "cpu": []},
     "filtered": {"cuda": [Least(2**23)], "cpu": [Least(2**16, 8)]},
     "normalised": {"cuda": [Least(0)], "cpu": [Least(0, 4)]},
     "attention": {"cuda": [Least(0)], "cpu": [Least(0, 16)]},

@@ -565,6 +565,18 @@ def test_a_plan_of_many_calls_needs_more_edges(device, monkeypatch):
     assert calls("fused", "a formula") == 1
 
 
+def test_a_formula_needs_more_edges_than_a_sum_that_spares_as_much(device, monkeypatch):
+    least = {device: [thresholds.Least(70 * H * F)]}
+    monkeypatch.setitem(thresholds.THRESHOLDS, "planned call", least)
+    messages = lambda s, j, i, w, *_: j * w, lambda s, j, *_: j.tanh()
+    weighted, formula = (Layer(x, device, edges=120) for x in messages)
+    assert_unchanged(lambda: (weighted(), formula()))
+    assert (calls("fused", "aggregate"), calls("declined", "so many calls")) == (1, 1)
+    formula.resize(N, 200)
+    assert_unchanged(formula)
+    assert calls("fused", "a formula") == 1
+
+
 def test_a_sum_keeps_the_dtype_that_it_names_under_autocast(device):
     layer = Layer(lambda s, j, i, *_: (j * i).sum(-1, dtype=j.dtype), device, dtype=torch.bfloat16)
     with bt.enable(), torch.autocast(device, torch.bfloat16):

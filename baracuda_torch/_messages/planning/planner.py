@@ -75,7 +75,7 @@ def plan(trace: Trace, result: Value, rules: Rules, numbers: Numbers) -> Plan:
                 if takes_shape and type(call.args[-1]) is tuple:
                     call.args = *call.args[:-1], numbers.with_open_sizes(call.args[-1])
             excess, planned = cut.excess(), with_merged_formulas(cut.calls)
-            gain = spared_by_each_call(trace, cut.made, planned)
+            gain = spared_by_each_call(trace, cut.made, planned, "a formula" in cut.pieces)
             return Plan(planned, final, cut.pieces, cut.unfused, excess, gain)
         known = learnt
 
