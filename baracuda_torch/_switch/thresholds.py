@@ -39,7 +39,7 @@ THRESHOLDS: dict[str, dict[str, list[Least]]] = {
     "planned call": {"cuda": [Least(2**25)], "cpu": [Least(0)]},
     # Known layers, which `python -m benchmarks.known_layers` measures on an H200. A hop is a sum
     # over neighbours, and "rectified" is GINE's. A graph is small if one launch groups it.
-    "small hop": {"cuda": [Least(0)], "cpu": [Least(2**14, 8)]},
+    "small hop": {"cuda": [Least(0)], "cpu": [Least(0, 8)]},
     "hop": {"cuda": _GPU_HOPS, "cpu": [Least(2**14, 8)]},
     "rectified": {"cuda": [Least(2**26)], "cpu": []},
     "filtered": {"cuda": [Least(2**23)], "cpu": [Least(2**16, 8)]},
