@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 from torch_geometric.nn import MessagePassing
 
 from ..._core.native import Call
@@ -21,10 +22,10 @@ from ..._messages.tracing.tracer import Tracer, definition_of
 from .. import report, settings, thresholds
 from ..semantics import known_to_be_bad
 from . import collecting, conditions, recomputation, wrappers
+from .attempts import Outcome, offering
 from .collecting import Collected
 from .known.arguments import has_kernels
 from .known_calls import KNOWN
-from .wrappers import DECLINED
 
 NEEDS = ("torch_geometric:EdgeIndex.as_tensor", *conditions.NEEDS)
 
@@ -50,15 +51,15 @@ _STOCK_INTERNALS = tuple(
 _USUAL_MESSAGE, _WIDEST_ROW = 64, 2048  # Elements for each edge.
 _IDS = {"index": "targets", "edge_index_i": "targets", "edge_index_j": "sources"}
 
-# By the id of each living layer, up to how many edges no plan paid, and why. Checking the guards
-# would itself slow the layer, and so would a weak dictionary.
-_in_vain: dict[int, dict[Hashable, tuple[int, str]]] = {}
+# For each layer, up to how many edges no plan paid, and why. Checking the guards would itself slow
+# the layer.
+_in_vain = WeakIdKeyDictionary()
 
 
 def wrapper_of(stock: FunctionType) -> Call | None:
     module, name = definition_of(stock) or ("", "")
     if name in METHODS and (module == _BASE_MODULE or collecting.is_generated(stock)):
-        return wrappers.in_front_of(stock, partial(_attempt, stock))
+        return wrappers.in_front_of(stock, offering(partial(_attempt, stock), 1))
     return None
 
 
@@ -80,22 +81,7 @@ def _row_elements(arguments: Any) -> int:
     return total
 
 
-def _attempt(stock: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    # A checkpoint that was fused has to be recomputed so, even with the switch off by then.
-    if not args or not (settings.enabled or recomputation.checkpoint_hooks()):
-        return DECLINED
-    outcome = _run_if_large(stock, args, kwargs)
-    if type(outcome) is not str:
-        return outcome[0]
-    if settings.enabled:
-        report.count(type(args[0]).__name__, "declined", outcome)
-    return DECLINED
-
-
-def _run_if_large(
-    stock: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[Any] | str:
-    """Reads as little as it can, since a step that waits for the host feels each microsecond."""
+def _attempt(stock: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Outcome:
     layer, edges = args[0], args[1] if len(args) > 1 else kwargs.get("edge_index")
     if type(edges) is not Tensor and (edges := conditions.plain_edges(edges)) is None:
         return conditions.OTHER_EDGES
@@ -110,35 +96,14 @@ def _run_if_large(
         row = _USUAL_MESSAGE
     if reason := thresholds.too_small("layer", device, count * row, row):
         return reason
-    case = stock, row, device, layer.training, torch.is_grad_enabled()
-    # In a checkpoint, each call that comes this far has to make a decision.
-    if not recomputation.checkpoint_hooks() and (reason := _why_in_vain(layer, case, count)):
-        return reason
     if conditions.plain_edges(edges) is None:
         return conditions.OTHER_EDGES
-    return _run(stock, args, kwargs, edges, row, case)
-
-
-def _why_in_vain(layer: Any, case: Hashable, count: int) -> str | None:
-    most_edges, reason = _in_vain.get(id(layer), {}).get(case, (0, None))
-    return reason if count <= most_edges else None
-
-
-def _note_in_vain(layer: Any, case: Hashable, count: int, reason: str) -> str:
-    if id(layer) not in _in_vain:
-        weakref.finalize(layer, _in_vain.pop, id(layer), None)
-    _in_vain.setdefault(id(layer), {})[case] = count, reason
-    return reason
+    return _run(stock, args, kwargs, edges, row)
 
 
 def _run(
-    stock: FunctionType,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    edges: Tensor,
-    row: int,
-    case: Hashable,
-) -> tuple[Any] | str:
+    stock: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any], edges: Tensor, row: int
+) -> Outcome:
     layer, found, device = args[0], list[Any](), "cuda" if edges.is_cuda else "cpu"
 
     def collect() -> Collected | str:
@@ -150,9 +115,15 @@ def _run(
     def decide() -> Entry | str:
         if not settings.enabled:
             return "the switch is off"
-        if reason := _why_in_vain(layer, case, edges.shape[1]):
+        case = stock, row, device, layer.training, torch.is_grad_enabled()
+        most_edges, reason = _in_vain.get(layer, {}).get(case, (0, ""))
+        if edges.shape[1] <= most_edges:
             return reason
-        in_vain = partial(_note_in_vain, layer, case, edges.shape[1])
+
+        def in_vain(reason: str) -> str:
+            _in_vain.setdefault(layer, {})[case] = edges.shape[1], reason
+            return reason
+
         roots = conditions.why_watched(layer) or collect()
         if isinstance(roots, str):
             return roots

@@ -15,9 +15,9 @@ from ...._core.native import Call
 from ...._core.torch_private import allow_single_level
 from ... import report, settings, thresholds
 from .. import conditions, recomputation, wrappers
-from ..wrappers import DECLINED
+from ..attempts import Outcome, offering
 from . import filtered, gat, gine, normalised, plain, relations, towers, transformer
-from .arguments import Inputs, Kind, Outcome, inputs_of
+from .arguments import Inputs, Kind, inputs_of
 from .identity import UNKNOWN, Identity
 
 KINDS = [
@@ -35,7 +35,8 @@ def install() -> None:
 def _wrapper_of(kind: Kind, stock: FunctionType) -> Call | None:
     if stock.__globals__.get("__name__") != kind.layer_type.__module__:
         return None
-    wrapper: Any = wrappers.in_front_of(stock, _KnownLayer(kind, stock).attempt)
+    offer = offering(_KnownLayer(kind, stock).attempt, 2, "{} as a whole")
+    wrapper: Any = wrappers.in_front_of(stock, offer)
     wrapper.__signature__ = inspect.signature(stock)  # getfullargspec would not unwrap it.
     return wrapper
 
@@ -44,37 +45,26 @@ class _KnownLayer:
     def __init__(self, kind: Kind, stock: FunctionType) -> None:
         self._kind, self._stock, self._identity = kind, stock, Identity(kind)
         self._parameters = stock.__code__.co_varnames[: stock.__code__.co_argcount]
-        name = kind.layer_type.__name__
-        self._fused = report.tally(name, "fused")
-        self._declined = report.tally(f"{name} as a whole", "declined")
+        self._fused = report.tally(kind.layer_type.__name__, "fused")
 
-    def attempt(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        # A checkpoint that was fused has to be recomputed so, even with the switch off by then.
-        is_checkpointed = recomputation.checkpoint_hooks()
-        if not (settings.enabled or is_checkpointed):
-            return DECLINED
-        if kwargs or len(args) < 3:
-            names = self._parameters[len(args) :]
-            if not kwargs.keys() <= {*names}:
-                return DECLINED
-            args += tuple(map(kwargs.get, names))  # Each default is None.
-        if len(args) > len(self._parameters) or type(layer := args[0]) is not self._kind.layer_type:
-            return DECLINED
-        given = inputs_of(args[1], args[2])
-        if is_checkpointed:
-            outcome = self._run_in_checkpoint(layer, given, args)
+    def attempt(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Outcome | None:
+        layer, names = args[0], self._parameters[len(args) :]
+        if type(layer) is not self._kind.layer_type or len(args) > len(self._parameters):
+            return None
+        if kwargs and not kwargs.keys() <= {*names}:
+            return None
+        _, x, edge_index, *options = args + tuple(map(kwargs.get, names))  # Each default is None.
+        given = inputs_of(x, edge_index)
+        if recomputation.checkpoint_hooks():
+            outcome = self._run_in_checkpoint(layer, given, options)
         else:
-            outcome = self._why_not(layer, given) or self._run(layer, given, args)
-        if type(outcome) is str:
-            if settings.enabled:
-                self._declined[outcome] += 1
-            return DECLINED
-        if settings.enabled:
+            outcome = self._why_not(layer, given) or self._run(layer, given, options)
+        if type(outcome) is not str and settings.enabled:
             self._fused["whole layer"] += 1
-        return outcome[0]
+        return outcome
 
     def _why_not(self, layer: Any, given: Inputs | str) -> str | None:
-        """The size comes first, since a step that waits for the host would feel the rest."""
+        """The size comes first, since the rest takes several times as long."""
         if isinstance(given, str):
             return given
         try:
@@ -91,18 +81,17 @@ class _KnownLayer:
             return "the gate is missing"
         return conditions.why_watched(layer) or self._identity.why_unknown(layer)
 
-    def _run(self, layer: Any, given: Inputs | str, args: tuple[Any, ...]) -> Outcome:
+    def _run(self, layer: Any, given: Inputs | str, options: list[Any]) -> Outcome:
         if isinstance(given, str):
             return given
-        options = args[3:] + (None,) * (len(self._parameters) - len(args))
         return given.why_not_plain() or self._kind.run(layer, given, *options)
 
-    def _run_in_checkpoint(self, layer: Any, given: Inputs | str, args: tuple[Any, ...]) -> Outcome:
+    def _run_in_checkpoint(self, layer: Any, given: Inputs | str, options: list[Any]) -> Outcome:
         # A list, since the layer's own function may yet decline, and by then have filled a cache.
         reasons, _ = recomputation.decided(self._stock, lambda: [self._why_not(layer, given)])
         if type(reasons) is str:
             return reasons
         with allow_single_level():  # A recomputation may run under vmap, on ordinary tensors.
-            outcome = reasons[0] or self._run(layer, given, args)
+            outcome = reasons[0] or self._run(layer, given, options)
         reasons[0] = outcome if type(outcome) is str else None
         return outcome

@@ -21,7 +21,6 @@ _LOOP_BYTES, _NODE_BYTES = 20, 16  # See Footprint.
 _SPARE_TABLES = 1 / 8  # A step holds several tables, and we may take a twentieth more.
 _OTHER_FEATURES = "features of another kind"
 
-Outcome = tuple[Any] | str  # What ``forward`` returns, or why the call is declined.
 Size = tuple[str, int]  # A row of the thresholds, and the elements that a call has for each edge.
 State = dict[str, Any]  # A layer's ``vars``.
 

@@ -9,7 +9,8 @@ from torch_geometric.nn.models.schnet import CFConv
 from ...._core import nodes
 from ...._core.checks import FLOATS
 from ...._ops import direct_graph
-from .arguments import Footprint, Inputs, Kind, Outcome, Size, State, sums
+from ..attempts import Outcome
+from .arguments import Footprint, Inputs, Kind, Size, State, sums
 
 _FOOTPRINT = Footprint(1, 1)
 

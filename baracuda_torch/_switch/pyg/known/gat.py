@@ -13,7 +13,8 @@ from torch_geometric import nn
 from torch_geometric.utils import scatter
 
 from ...._ops.edges import Edges
-from .arguments import Inputs, Kind, Outcome, Size, State
+from ..attempts import Outcome
+from .arguments import Inputs, Kind, Size, State
 from .attending import Additive, Dynamic, Given, attended
 from .attention import SOFTMAX_HELPERS, drop_of, edges_of, joined, summed_dtype, why_not
 

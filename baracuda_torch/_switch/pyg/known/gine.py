@@ -17,7 +17,8 @@ from ...._messages.terms import operand
 from ...._ops import direct_graph
 from ...._ops.formula import Formula, Formulas
 from ...semantics import in_plain_eager_mode
-from .arguments import Footprint, Inputs, Kind, Outcome, Size, State, sums
+from ..attempts import Outcome
+from .arguments import Footprint, Inputs, Kind, Size, State, sums
 from .plain import adds_own
 
 _PLACES = Place.SOURCE, Place.EDGE, Place.SHARED

@@ -9,7 +9,8 @@ from torch_geometric import nn
 from ...._ops.aggregate import sum_messages
 from ...._ops.direct_graph import layer_edges, normalised_edges
 from ...._ops.edges import Edges
-from .arguments import Footprint, Inputs, Kind, Outcome, Size, State, inputs_of, sums
+from ..attempts import Outcome
+from .arguments import Footprint, Inputs, Kind, Size, State, inputs_of, sums
 from .hops import Hops
 
 

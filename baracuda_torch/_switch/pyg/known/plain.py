@@ -7,7 +7,8 @@ from torch.nn.functional import normalize
 from torch_geometric import nn
 
 from ...._core import nodes
-from .arguments import Footprint, Inputs, Kind, Outcome, Size, State, sums
+from ..attempts import Outcome
+from .arguments import Footprint, Inputs, Kind, Size, State, sums
 from .hops import Hops
 
 # We may copy a table to align its rows. For a mean, PyTorch Geometric makes one more too.

@@ -15,7 +15,8 @@ from ...._core.torch_private import hidden_from_dynamo
 from ...._ops.direct_graph import layer_edges
 from ...._ops.edges import sum_of
 from ...semantics import known_to_be_bad
-from .arguments import Inputs, Kind, Outcome, Size, State, product_dtype, sums
+from ..attempts import Outcome
+from .arguments import Inputs, Kind, Size, State, product_dtype, sums
 from .hops import Hops
 
 # A pass over the edges must take this many relations to be faster than PyTorch Geometric's loop.

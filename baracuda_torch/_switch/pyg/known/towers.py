@@ -8,7 +8,8 @@ from torch.nn import ModuleList, Sequential
 from torch.nn.functional import linear
 from torch_geometric import nn
 
-from .arguments import Inputs, Kind, Outcome, Size, State
+from ..attempts import Outcome
+from .arguments import Inputs, Kind, Size, State
 
 
 def _size(state: State, given: Inputs) -> Size:

@@ -16,7 +16,8 @@ from ...._messages.terms import operand
 from ...._ops.aggregate import dot_ends
 from ...._ops.edges import Edges
 from ...._ops.formula import Formula
-from .arguments import Inputs, Kind, Outcome, Size, State, product_dtype
+from ..attempts import Outcome
+from .arguments import Inputs, Kind, Size, State, product_dtype
 from .attending import Dot, attended, softmax
 from .attention import SOFTMAX_HELPERS, drop_of, edges_of, joined, summed_dtype, why_not
 
