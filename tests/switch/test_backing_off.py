@@ -90,6 +90,18 @@ def test_a_checkpoint_is_recomputed_as_it_ran_whatever_comes_between(layer, devi
     assert calls("fused") == 2
 
 
+def test_a_layer_that_only_our_form_can_capture_is_captured(cuda):
+    layer, captured = nn.GCNConv(F, F).to(cuda, torch.float64), torch.cuda.CUDAGraph()
+    inputs = graph(FEW, cuda)
+    with bt.enable(), torch.no_grad():
+        layer(*inputs)
+        watch_for_a_while(layer, inputs)
+        with torch.cuda.graph(captured):
+            out = layer(*inputs)
+    captured.replay()
+    torch.testing.assert_close(out, layer(*inputs))
+
+
 def test_a_declined_layer_is_not_kept_alive(device):
     layer = nn.GINEConv(torch.nn.Identity(), aggr="max")
     with bt.enable():

@@ -45,6 +45,7 @@ def offering(attempt: Attempt, edges_at: int, label: str = "{}") -> Call:
     """For ``wrappers.in_front_of``. ``label`` makes the report's name from that of the class."""
     streaks: dict[int, _Streak] = {}  # By id, since a weak dictionary is slow.
     has_hooks = torch._C._autograd._top_saved_tensors_default_hooks
+    is_capturing = torch.cuda.is_current_stream_capturing
 
     def offer(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # A checkpoint that was fused has to be recomputed so, even with the switch off by then.
@@ -62,6 +63,8 @@ def offering(attempt: Attempt, edges_at: int, label: str = "{}") -> Call:
             and streak.training is layer.training
             # A checkpoint's two passes must agree, and so must two calls whose sums repeat.
             and not (has_hooks(True) or settings.deterministic)
+            # Some layers can be captured only in our form, which is then taken whatever it costs.
+            and not (streak.is_cuda and streak.reason != "too small" and is_capturing())
         ):
             streak.calls += 1
             streak.tally[streak.reason] += 1
