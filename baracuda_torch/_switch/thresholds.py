@@ -15,7 +15,7 @@ class Least(NamedTuple):
 # For each kind of call and device, the ways to qualify. `python -m benchmarks.thresholds` measures
 # them: these come from an H100 and an H200, and from 2 CPU threads. In a model that is bound by the
 # host a call costs some 25 microseconds more than in that loop, so on a GPU it must save as much.
-_GPU_GATHERS = [Least(2**24, 2), Least(2**21, 4, longest_row=32)]
+_GPU_GATHERS = [Least(2**24, 2), Least(2**23, 4, longest_row=32), Least(2**21, 4, longest_row=8)]
 _GPU_HOPS = [Least(2**25), Least(2**24, longest_row=32), Least(2**22, longest_row=8)]
 THRESHOLDS: dict[str, dict[str, list[Least]]] = {
     "gather": {"cuda": _GPU_GATHERS, "cpu": [Least(2**15, longest_row=8)]},

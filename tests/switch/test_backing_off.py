@@ -103,7 +103,7 @@ def test_a_layer_that_only_our_form_can_capture_is_captured(cuda):
 
 
 def test_a_declined_layer_is_not_kept_alive(device):
-    layer = nn.GINEConv(torch.nn.Identity(), aggr="max")
+    layer = nn.GINEConv(torch.nn.Identity(), aggr="max").to(device)
     with bt.enable():
         for _ in range(10):
             layer(*graph(FEW, device), torch.ones(FEW, F, device=device))
