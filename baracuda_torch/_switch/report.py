@@ -72,7 +72,7 @@ def tally(operator: str, outcome: Outcome) -> defaultdict[str, int]:
 
 
 def count(operator: str, outcome: Outcome, detail: str = "") -> None:
-    (_tallies.get((operator, outcome)) or tally(operator, outcome))[detail] += 1
+    tally(operator, outcome)[detail] += 1
 
 
 def note(text: str) -> None:

@@ -41,7 +41,8 @@ def _cached(layer: Any, given: Inputs, weight: Any) -> tuple[Any, Any, bool]:
     if (cache := layer._cached_edge_index) is None:
         return "its cache is still to be filled" if layer.cached else given, weight, True
     cached = given if given.is_pair else inputs_of(given.x, cache[0])
-    return cached if isinstance(cached, str) else cached.why_not_plain() or cached, cache[1], False
+    reason = cached if isinstance(cached, str) else cached.why_not_plain()
+    return reason or cached, cache[1], False
 
 
 def _hops(
